@@ -21,7 +21,7 @@ _SCTYPES = {
 class Repair(NamedTuple):
     """How to load one module."""
 
-    #: Called with the module. It may be called twice, so it must be idempotent.
+    #: Called with the module. It may be called twice, which must do no harm.
     once_loaded: Callable[[Any], None] = lambda _module: None
     #: Provides what the module's top level needs, and takes it away again.
     while_loading: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -99,19 +99,30 @@ def _restore_meshgrid_list(module: ModuleType) -> None:
     _rebind(module.Categorical, "log_prob", numpy=_NumpyWith(meshgrid=meshgrid))
 
 
-def _decode_hdf5_strings(module: ModuleType) -> None:
-    """h5py 3 reads text as bytes, which ``str`` turns into ``"b'abc'"``."""
-    deserialize = module.HDF5Deserializer.__call__
+def _carry_hdf5_text(module: ModuleType) -> None:
+    """Let strings, such as a LogReport's state, survive a trip through an HDF5 file."""
+    save = module.HDF5Serializer.__call__
+    load = module.HDF5Deserializer.__call__
 
-    @functools.wraps(deserialize)
-    def deserialize_text(self: Any, key: str, value: object) -> object:
+    @functools.wraps(save)
+    def save_text(self: Any, key: str, value: object) -> object:
+        if not isinstance(value, str):
+            return save(self, key, value)
+        # Chainer would make it a NumPy unicode array, which h5py refuses.
+        self.group.create_dataset(key, data=str(value))
+        return value
+
+    @functools.wraps(load)
+    def load_text(self: Any, key: str, value: object) -> object:
         if isinstance(value, str) and self.group is not None and key in self.group:
             stored = self.group[key][()]
+            # h5py 3 reads text as bytes, which Chainer would turn into "b'abc'".
             if isinstance(stored, bytes):
                 return type(value)(stored.decode())
-        return deserialize(self, key, value)
+        return load(self, key, value)
 
-    module.HDF5Deserializer.__call__ = deserialize_text
+    module.HDF5Serializer.__call__ = save_text
+    module.HDF5Deserializer.__call__ = load_text
 
 
 def _silence_cudnn_advice(module: ModuleType) -> None:
@@ -126,7 +137,7 @@ REPAIRS = {
     "chainer.distributions.categorical": Repair(_restore_meshgrid_list),
     "chainer.functions.array.as_strided": Repair(_restore_sctypes, _lend_sctypes),
     "chainer.functions.array.resize_images": Repair(_restore_float_alias),
-    "chainer.serializers.hdf5": Repair(_decode_hdf5_strings),
+    "chainer.serializers.hdf5": Repair(_carry_hdf5_text),
     "chainer.testing.doctest_helper": Repair(while_loading=_lend_pkg_resources),
     "chainer.testing.helper": Repair(while_loading=_lend_pkg_resources),
 }
