@@ -41,6 +41,12 @@ def install_chainer(target: Path) -> None:
             "set PIP_NO_INDEX=1 and point PIP_FIND_LINKS at a folder that holds "
             f"chainer-7.8.1.tar.gz. To leave Chainer out, set {SWITCH}=0."
         )
+    # Without a file directly in this folder, "pip uninstall" would leave the folder behind.
+    (target / "README.txt").write_text(
+        "Chainer 7.8.1, unmodified, installed by chainprob.\n"
+        "Its licence is in chainer-7.8.1.dist-info/licenses.\n",
+        encoding="ascii",
+    )
 
 
 class InstallChainerAndHook(Command):

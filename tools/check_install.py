@@ -32,6 +32,13 @@ assert any("Preferred Networks" in path.read_text() for path in licences), "no C
 print(chainer.__file__)
 """
 
+EXAMPLE_REQUIREMENTS = """
+import importlib.metadata
+for requirement in importlib.metadata.requires("chainprob"):
+    if 'extra == "examples"' in requirement:
+        print(requirement.partition(";")[0])
+"""
+
 VERSIONS = """
 import numpy, platform
 print(f"Python {platform.python_version()}, NumPy {numpy.__version__}")
@@ -45,13 +52,12 @@ class CheckFailed(Exception):
 class Sandbox:
     """One route's folder: a copy of the project, a virtual environment, and a place to work in."""
 
-    def __init__(self, root: Path, python: str, numpy: str | None, extras: str) -> None:
+    def __init__(self, root: Path, python: str, numpy: str | None) -> None:
         self.root = root
         self.source = root / "source"
         self.work = root / "work"
         self.python = root / "venv" / BIN / "python"
         self.pins = [f"numpy=={numpy}.*"] if numpy else []
-        self.extras = extras
         # Nothing may leak in from the checkout, and bytecode is written as it is for a user.
         self.environment = {
             name: value
@@ -81,10 +87,6 @@ class Sandbox:
     def install(self, *arguments: str | Path) -> None:
         self.run(self.python, "-m", "pip", "install", *arguments, *self.pins)
 
-    def project(self, path: Path | None = None) -> str:
-        """Return the requirement for the project's folder, or for a file built from it."""
-        return f"{path or self.source}{self.extras}"
-
     def tool(self, name: str) -> list[str | Path]:
         """Install a tool apart from the environment under test, and return its command."""
         python = self.root / "tools" / BIN / "python"
@@ -99,11 +101,11 @@ def install_chainer_by_hand(box: Sandbox) -> None:
 
 
 def from_folder(box: Sandbox) -> None:
-    box.install(box.project())
+    box.install(box.source)
 
 
 def editable(box: Sandbox) -> None:
-    box.install("--editable", box.project())
+    box.install("--editable", box.source)
 
 
 def from_wheel(box: Sandbox) -> None:
@@ -112,7 +114,7 @@ def from_wheel(box: Sandbox) -> None:
     (wheel,) = (box.root / "dist").glob("*.whl")
     if not wheel.name.endswith("-py3-none-any.whl"):
         raise CheckFailed(f"{wheel.name} is not pure Python")
-    box.install(box.project(wheel))
+    box.install(wheel)
 
 
 def from_git(box: Sandbox) -> None:
@@ -120,21 +122,21 @@ def from_git(box: Sandbox) -> None:
     box.run(*git, "init")
     box.run(*git, "add", ".")
     box.run(*git, "commit", "--no-gpg-sign", "--message", "Copy the working tree")
-    box.install(f"chainprob{box.extras} @ git+{box.source.as_uri()}")
+    box.install(f"git+{box.source.as_uri()}")
 
 
 def with_uv(box: Sandbox) -> None:
-    box.run(*box.tool("uv"), "pip", "install", "--python", box.python, box.project(), *box.pins)
+    box.run(*box.tool("uv"), "pip", "install", "--python", box.python, box.source, *box.pins)
 
 
 def beside_own_chainer(box: Sandbox) -> None:
     install_chainer_by_hand(box)
-    box.install(box.project())
+    box.install(box.source)
 
 
 def unbundled(box: Sandbox) -> None:
     box.environment["CHAINPROB_BUNDLE_CHAINER"] = "0"
-    box.install(box.project())
+    box.install(box.source)
     result = box.run(box.python, "-c", "import chainprob", check=False)
     if "pip install --no-build-isolation chainer==7.8.1" not in result.stderr:
         raise CheckFailed(f"import chainprob did not say what to install:\n{result.stderr}")
@@ -163,6 +165,13 @@ def check_imports(box: Sandbox, bundled: bool) -> None:
     box.run(box.python, "-m", "pip", "check")
 
 
+def check_example(box: Sandbox, arguments: list[str]) -> None:
+    # Installed only now, so that the extra cannot hide a requirement missing from a plain install.
+    box.install(*box.run(box.python, "-c", EXAMPLE_REQUIREMENTS).stdout.splitlines())
+    shutil.copy(box.source / "examples" / "vae.py", box.work)
+    box.run(box.python, "vae.py", *arguments)
+
+
 def check_uninstall(box: Sandbox) -> None:
     box.run(box.python, "-m", "pip", "uninstall", "--yes", "chainprob")
     left = [str(path) for path in (box.root / "venv").rglob("*chainprob*")]
@@ -173,13 +182,11 @@ def check_uninstall(box: Sandbox) -> None:
 def check_route(route: str, options: argparse.Namespace) -> str:
     """Raise :class:`CheckFailed`, or return the versions that the route was checked with."""
     with tempfile.TemporaryDirectory(prefix="check-install-") as folder:
-        extras = "" if options.skip_example else "[examples]"
-        box = Sandbox(Path(folder), options.python, options.numpy, extras)
+        box = Sandbox(Path(folder), options.python, options.numpy)
         ROUTES[route](box)
         check_imports(box, bundled=route not in ROUTES_WITH_OWN_CHAINER)
         if not options.skip_example:
-            shutil.copy(box.source / "examples" / "vae.py", box.work)
-            box.run(box.python, "vae.py", *shlex.split(options.example_args))
+            check_example(box, shlex.split(options.example_args))
         check_uninstall(box)
         return box.run(box.python, "-c", VERSIONS).stdout.strip()
 
