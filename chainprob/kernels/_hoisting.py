@@ -1,0 +1,60 @@
+"""Split off the costly terms that depend only on broadcast inputs, to compute them once each."""
+
+import math
+from collections.abc import Sequence
+
+from chainprob.kernels import _expr as e
+from chainprob.kernels._elementary import maximum, minimum
+from chainprob.kernels._expr import Expr
+from chainprob.kernels._formula import Formula, times
+from chainprob.kernels._layout import Shape
+from chainprob.kernels._program import ROW_OPS, Program
+
+_MIN_REPEATS = 4
+
+
+def hoist(
+    program: Program, shape: Shape, strides: Sequence[Sequence[int]]
+) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
+    """Return the early programs, each with its shape and the inputs it reads, and the main one.
+
+    The main program takes the early outputs after the original inputs. ``program`` must be
+    lowered for NumPy, so that each costly function is still a single node.
+    """
+    extent: dict[Expr, Shape] = {}
+    costly: set[Expr] = set()
+    for expr in e.schedule(program.outputs):
+        if expr.op is e.INPUT:
+            steps = strides[expr.payload]
+            extent[expr] = tuple(n if step else 1 for n, step in zip(shape, steps, strict=True))
+        elif expr.op in ROW_OPS:
+            extent[expr] = shape
+        else:
+            extents = [(1,) * len(shape), *(extent[arg] for arg in expr.args)]
+            extent[expr] = tuple(map(max, zip(*extents, strict=True)))
+        if _is_costly(expr) or not costly.isdisjoint(expr.args):
+            costly.add(expr)
+
+    def is_early(expr: Expr) -> bool:
+        repeated = math.prod(extent[expr]) * _MIN_REPEATS <= math.prod(shape)
+        return repeated and expr in costly and not expr.op.boolean
+
+    groups: dict[Shape, list[Expr]] = {}
+    for expr in e.schedule(program.outputs, needs=lambda x: () if is_early(x) else x.args):
+        if is_early(expr):
+            groups.setdefault(extent[expr], []).append(expr)
+
+    early = []
+    for own_shape, terms in groups.items():
+        inputs = [x for x in e.schedule(terms) if x.op is e.INPUT]
+        renamed = dict(zip(inputs, e.placeholders(len(inputs)), strict=True))
+        reads = [x.payload for x in inputs]
+        early.append((Program(len(inputs), e.substitute(terms, renamed)), own_shape, reads))
+    hoisted = [term for terms in groups.values() for term in terms]
+    inputs = e.placeholders(program.arity + len(hoisted))
+    replacements = dict(zip(hoisted, inputs[program.arity :], strict=True))
+    return early, Program(len(inputs), e.substitute(program.outputs, replacements))
+
+
+def _is_costly(expr: Expr) -> bool:
+    return isinstance(expr.op, Formula) and expr.op not in (times, maximum, minimum)

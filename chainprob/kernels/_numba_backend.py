@@ -1,0 +1,189 @@
+"""Run a program as one vectorised, threaded Numba loop."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from chainprob.kernels import _disk_cache, _layout, _loop_nest, _numpy_backend, _threads
+from chainprob.kernels._hoisting import hoist
+from chainprob.kernels._layout import LOADABLE, Shape
+from chainprob.kernels._loop_nest import Access, Nest
+from chainprob.kernels._program import Program
+from chainprob.kernels._run import COMPILE_THRESHOLD
+
+_FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
+_PART_SIZE, _MAX_PARTS = 32768, 32
+_MIN_DEPTH = 3  # most layouts then share one compiled nest
+_SHORT_ROW = 4
+
+Layout = tuple[np.dtype, Shape, Sequence[int]]
+Axes = list[tuple[int, list[int]]]
+
+
+class _Recipe(NamedTuple):
+    """All that depends on the layout of the arrays but not on their addresses."""
+
+    early: list[tuple[Program, Shape, list[int]]]
+    loop: Callable[[int], bool]
+    plan: Any
+    address_slots: Any
+    buffers: list[tuple[Shape, Access]]
+    working: np.dtype
+
+
+def run(
+    program: Program, arrays: Sequence[Any], dtype: np.dtype, shape: Shape, targets: Sequence[Shape]
+) -> list[Any]:
+    inputs = [_loadable(array) for array in arrays]
+    layouts = tuple((array.dtype, array.shape, array.strides) for array in inputs)
+    recipe = _prepare(program, layouts, dtype, shape, tuple(targets))
+    for early, own_shape, reads in recipe.early:
+        backend = run if math.prod(own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
+        sources = [_layout.without_repeats(inputs[index]) for index in reads]
+        terms = backend(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
+        inputs += [np.asarray(term, order="C") for term in terms]
+    buffers = [
+        (np.zeros if access.accumulates else np.empty)(size, access.dtype)
+        for size, access in recipe.buffers
+    ]
+    operands = inputs + buffers
+    plan = recipe.plan.copy()
+    plan[recipe.address_slots] += [array.ctypes.data for array in operands]
+    _threads.share(recipe.loop, plan, len(recipe.address_slots), operands)
+    with np.errstate(all="ignore"):
+        return [
+            buffer if buffer.shape == target else np.asarray(buffer.sum(0))
+            for buffer, target in zip(buffers, targets, strict=True)
+        ]
+
+
+def _loadable(array: Any) -> Any:
+    if array.dtype in LOADABLE:
+        return np.asarray(array)
+    exact = _FLOAT32 if array.dtype.itemsize <= 2 else _FLOAT64
+    with np.errstate(all="ignore"):
+        return np.asarray(_layout.without_repeats(array), exact)
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepare(
+    program: Program,
+    layouts: tuple[Layout, ...],
+    dtype: np.dtype,
+    shape: Shape,
+    targets: tuple[Shape, ...],
+) -> _Recipe:
+    working = program.working_dtype(dtype)
+    stored = np.promote_types(dtype, _FLOAT32)
+    by_rows = bool(program.reductions)
+
+    def walk(layout: Layout) -> list[int]:
+        return _layout.broadcast_strides(layout[1], layout[2], len(shape))
+
+    def packed(kind: np.dtype, size: Shape) -> Layout:
+        return kind, size, _layout.contiguous_strides(size, kind.itemsize)
+
+    early, main = _split(program, working, dtype, shape, [walk(layout) for layout in layouts])
+    inputs = [*layouts, *(packed(working, size) for p, size, _ in early for _ in p.outputs)]
+    summed = [not by_rows and math.prod(target) < math.prod(shape) for target in targets]
+    outputs = [
+        packed(_FLOAT64 if sums else stored, target)
+        for sums, target in zip(summed, targets, strict=True)
+    ]
+    operands = inputs + outputs
+    axes = _layout.collapse(shape, [walk(layout) for layout in operands], keep_last=by_rows)
+    if not by_rows and axes[-1][0] < _SHORT_ROW:
+        # Gathering along a long axis beats leaving most lanes empty.
+        axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
+    axes = [(1, [0] * len(operands))] * (_MIN_DEPTH - len(axes)) + axes
+
+    accesses = tuple(
+        Access(kind, {0: "fixed", kind.itemsize: "contiguous"}.get(step, "strided"), sums)
+        for (kind, _, _), step, sums in zip(
+            operands, axes[-1][1], [False] * len(inputs) + summed, strict=True
+        )
+    )
+    totals = {
+        slot: math.prod(operands[slot][1])
+        for slot, access in enumerate(accesses)
+        if access.accumulates
+    }
+    axis, parts = _choose_split(axes, totals, by_rows)
+    private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
+    plan, address_slots = _make_plan(axes, axis, parts, private)
+    buffers = [
+        ((parts, *target) if slot in private else target, accesses[slot])
+        for slot, target in enumerate(targets, len(inputs))
+    ]
+    loop = _compile(main, Nest(working, len(axes), accesses))
+    return _Recipe(early, loop, plan, address_slots, buffers, working)
+
+
+def _split(
+    program: Program, working: np.dtype, dtype: np.dtype, shape: Shape, strides: list[list[int]]
+) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
+    if ("coarse", dtype) not in program.built:
+        program.built["coarse", dtype] = program.lower(_numpy_backend.NATIVE, working, dtype)
+    early, main = hoist(program.built["coarse", dtype], shape, strides)
+
+    def shared(piece: Program) -> Program:
+        # Other shapes split the same way, and should reuse what was built for the pieces.
+        return program.built.setdefault(("piece", piece.arity, *map(id, piece.outputs)), piece)
+
+    return [(shared(piece), size, reads) for piece, size, reads in early], shared(main)
+
+
+def _choose_split(axes: Axes, totals: dict[int, int], by_rows: bool) -> tuple[int, int]:
+    """Return the axis to share among threads, and the number of parts.
+
+    Neither depends on the number of threads, so sums come out the same with any number.
+    """
+    size = math.prod(length for length, _ in axes)
+    wanted = max(1, min(_MAX_PARTS, size // _PART_SIZE))
+
+    def parts_along(axis: int) -> int:
+        length, steps = axes[axis]
+        # A sum across this axis needs a private copy in every part.
+        copied = sum(count for slot, count in totals.items() if not steps[slot])
+        return max(1, min(wanted, length, size // (32 * copied) if copied else wanted))
+
+    axis = max(range(len(axes) - by_rows), key=lambda axis: min(parts_along(axis), 8))
+    return axis, parts_along(axis)
+
+
+def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> tuple[Any, Any]:
+    length, steps = axes[axis]
+    bounds = np.arange(parts + 1) * length // parts
+    if length >= 1024 * parts:
+        bounds[:-1] -= bounds[:-1] % 16  # whole vectors, and no shared cache line
+    table = np.zeros((parts, 1 + len(steps), len(axes) + 1), np.int64)
+    table[:, :, :-1] = np.transpose([[size, *strides] for size, strides in axes])
+    table[:, 0, axis] = np.diff(bounds)
+    table[:, 1:, -1] = np.outer(bounds[:-1], steps)
+    for slot, count in private.items():
+        table[:, 1 + slot, -1] = np.arange(parts) * count * _FLOAT64.itemsize
+    slots = _loop_nest.HEADER + np.arange(table.size).reshape(table.shape)[:, 1:, -1]
+    return np.concatenate([np.array([0, 0, parts], np.int64), table.ravel()]), slots
+
+
+def _compile(program: Program, nest: Nest) -> Callable[[int], bool]:
+    if nest not in program.built:
+        lowered = program.lower((), nest.working, nest.working)
+        signature = numba.boolean(numba.int64)
+
+        @intrinsic
+        def body(typing_context: Any, plan: Any) -> Any:
+            def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+                return _loop_nest.write(builder, args[0], lowered, nest)
+
+            return signature, generate
+
+        program.built[nest] = _disk_cache.compiled(f"{lowered.listing()} {nest}", body, signature)
+    return program.built[nest]

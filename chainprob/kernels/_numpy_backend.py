@@ -1,0 +1,134 @@
+"""Run a program as a sequence of NumPy calls: no compiler, and the reference for the others."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainprob.kernels import _elementary, _formula, _gaussian
+from chainprob.kernels import _expr as e
+from chainprob.kernels._expr import Expr, Op
+from chainprob.kernels._layout import Shape, sum_to
+from chainprob.kernels._program import Program
+
+NATIVE: dict[Op, str] = {
+    e.ADD: "{} + {}",
+    e.SUB: "{} - {}",
+    e.MUL: "{} * {}",
+    e.DIV: "{} / {}",
+    e.NEG: "-{}",
+    e.ABS: "abs({})",
+    e.SQRT: "np.sqrt({})",
+    e.FLOOR: "np.floor({})",
+    e.FMA: "{} * {} + {}",
+    e.LT: "{} < {}",
+    e.LE: "{} <= {}",
+    e.EQ: "{} == {}",
+    e.NE: "{} != {}",
+    e.AND: "{} & {}",
+    e.OR: "{} | {}",
+    e.NOT: "~{}",
+    e.WHERE: "np.where({}, {}, {})",
+    e.ROW_SUM: "row_sum({}, shape)",
+    e.ROW_MAX: "widen({}, shape).max(-1, keepdims=True, initial=-np.inf)",
+    _formula.times: "times({}, {})",
+    _elementary.maximum: "np.maximum({}, {})",
+    _elementary.minimum: "np.minimum({}, {})",
+    _elementary.exp: "np.exp({})",
+    _elementary.expm1: "np.expm1({})",
+    _elementary.log: "np.log({})",
+    _elementary.log1p: "np.log1p({})",
+    _gaussian.erfcx: "special.erfcx({})",
+    _gaussian.ndtri: "special.ndtri({})",
+}
+
+
+def _times(a: Any, b: Any) -> Any:
+    product = a * b
+    if np.count_nonzero(product != product):
+        return np.where((a == 0) | (b == 0), np.zeros_like(product), product)
+    return product
+
+
+def _widen(x: Any, shape: Shape) -> Any:
+    return x if x.shape == shape else np.broadcast_to(x, shape)
+
+
+def _row_sum(x: Any, shape: Shape) -> Any:
+    return _widen(x, shape).sum(-1, np.float64, keepdims=True).astype(x.dtype)
+
+
+class _Writer:
+    """Writes a lowered program as the text of a Python function."""
+
+    def __init__(self, working: np.dtype) -> None:
+        self.working = working
+        self.lines: list[str] = []
+        self.scope: dict[str, Any] = {
+            "np": np,
+            "times": _times,
+            "widen": _widen,
+            "row_sum": _row_sum,
+        }
+        self.names = (f"v{index}" for index in itertools.count())
+
+    def write(self, roots: Sequence[Expr], known: dict[Expr, str], indent: str) -> list[str]:
+        for expr in e.schedule(roots, known, e.eager_args):
+            name = next(self.names)
+            if expr.op is e.CONSTANT:
+                # A typed 0-d array keeps the dtype under both NumPy 1 and NumPy 2 promotion.
+                self.scope[name] = np.array(expr.payload).astype(self.working)
+            elif expr.op is e.RARELY:
+                test, ordinary = (known[arg] for arg in e.eager_args(expr))
+                self.lines += [
+                    f"{indent}{name} = {ordinary}",
+                    f"{indent}if np.count_nonzero({test}):",
+                ]
+                (careful,) = self.write([expr.args[1]], dict(known), indent + " ")
+                self.lines.append(f"{indent} {name} = np.where({test}, {careful}, {ordinary})")
+            else:
+                call = NATIVE[expr.op].format(*(known[arg] for arg in expr.args))
+                self.lines.append(f"{indent}{name} = {call}")
+            known[expr] = name
+        return [known[root] for root in roots]
+
+
+def _build(program: Program, dtype: np.dtype) -> tuple[np.dtype, Callable[..., Any]]:
+    working = program.working_dtype(dtype)
+    inputs = {x: f"x{x.payload}" for x in e.placeholders(program.arity)}
+    writer = _Writer(working)
+    results = writer.write(program.lower(NATIVE, working, dtype).outputs, dict(inputs), " ")
+    header = f"def kernel(shape, {', '.join(inputs.values())}):"
+    source = "\n".join([header, *writer.lines, f" return [{', '.join(results)}]"])
+    if "special." in source:
+        import scipy.special  # slow to import, and most formulas never need it
+
+        writer.scope["special"] = scipy.special
+    exec(compile(source, "<chainprob kernel>", "exec"), writer.scope)
+    return working, writer.scope["kernel"]
+
+
+def run(
+    program: Program, arrays: Sequence[Any], dtype: np.dtype, shape: Shape, targets: Sequence[Shape]
+) -> list[Any]:
+    with np.errstate(all="ignore"):
+        if dtype not in program.built:
+            program.built[dtype] = _build(program, dtype)
+        working, kernel = program.built[dtype]
+        inputs = [np.asarray(array, working) for array in arrays]
+        taken = set(map(id, inputs))
+        outputs = []
+        results = kernel(shape, *inputs)
+        for result, target, per_row in zip(results, targets, program.per_row, strict=True):
+            # Inputs, constants and repeated outputs are copied: the caller owns what it gets.
+            fresh = result.ndim and result.shape == target and id(result) not in taken
+            taken.add(id(result))
+            if per_row or target == shape:
+                output = _widen(result, target)
+            else:
+                output = sum_to(_widen(result, shape), target)
+            outputs.append(np.asarray(output) if fresh else np.array(output, order="C"))
+        return outputs

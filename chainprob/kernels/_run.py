@@ -1,0 +1,67 @@
+"""Choose the backend for a program, by a rule that depends only on the arrays and the config."""
+
+import importlib
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import chainer
+import numpy as np
+
+from chainprob.kernels import _numpy_backend
+from chainprob.kernels._layout import Shape
+from chainprob.kernels._program import Program
+
+# Below this many elements, a compiled loop saves too little to be worth waiting for.
+COMPILE_THRESHOLD = 32768
+
+if not hasattr(chainer.global_config, "chainprob_cpu_backend"):
+    chainer.global_config.chainprob_cpu_backend = "auto"
+
+_JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+
+
+def use_compiled(size: int) -> bool:
+    """Whether CPU work on ``size`` elements goes to Numba."""
+    backend = chainer.config.chainprob_cpu_backend
+    if backend == "auto":
+        return size >= COMPILE_THRESHOLD and not _JIT_DISABLED
+    if backend not in ("numpy", "numba"):
+        raise ValueError(
+            f"chainprob_cpu_backend must be 'auto', 'numpy' or 'numba', not {backend!r}"
+        )
+    return backend == "numba" and size > 0
+
+
+def run(
+    program: Program,
+    arrays: Sequence[Any],
+    dtype: np.dtype,
+    shape: Shape,
+    targets: Sequence[Shape] | None = None,
+    dtypes: Sequence[np.dtype] | None = None,
+) -> list[Any]:
+    """Evaluate ``program`` for results of ``dtype``, over ``shape``, to which all arrays broadcast.
+
+    Each output is a new array, summed in float64 to its shape in ``targets`` and then cast to its
+    type in ``dtypes``. A program with row reductions takes no targets: its per-row outputs have a
+    last axis of 1.
+    """
+    if targets is None:
+        targets = [(*shape[:-1], 1) if per_row else shape for per_row in program.per_row]
+    backend: Any = _numpy_backend
+    if not isinstance(arrays[0], np.ndarray | np.generic):
+        backend = importlib.import_module("chainprob.kernels._cuda_backend")
+    elif use_compiled(math.prod(shape)):
+        backend = importlib.import_module("chainprob.kernels._numba_backend")
+    outputs = backend.run(program, arrays, dtype, shape, targets)
+    return list(map(cast, outputs, dtypes or [dtype] * len(outputs)))
+
+
+def cast(array: Any, dtype: np.dtype) -> Any:
+    """``astype`` with no needless copy, and no warning on overflow."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"), chainer.backends.cuda.get_device_from_array(array):
+        return array.astype(dtype)

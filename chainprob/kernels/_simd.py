@@ -1,0 +1,144 @@
+"""Write a program's arithmetic as LLVM vector instructions.
+
+Explicit vectors, unlike a scalar loop left to the optimiser, are certain to vectorise, can skip
+a rare branch for a whole vector, and spare Numba from inferring a type for every step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from chainprob.kernels import _expr as e
+from chainprob.kernels._expr import Expr
+
+I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+_BINARY = {
+    e.ADD: "fadd",
+    e.SUB: "fsub",
+    e.MUL: "fmul",
+    e.DIV: "fdiv",
+    e.AND: "and_",
+    e.OR: "or_",
+}
+_INTRINSICS = {e.ABS: "fabs", e.SQRT: "sqrt", e.FLOOR: "floor", e.FMA: "fmuladd"}
+_ORDERED = {e.LT: "<", e.LE: "<=", e.EQ: "=="}
+
+
+def scalar_type(dtype: np.dtype) -> ir.Type:
+    if dtype.kind == "f":
+        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    return ir.IntType(8 * dtype.itemsize)
+
+
+def type_suffix(kind: ir.Type) -> str:
+    """A type as LLVM spells it in the name of an intrinsic."""
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{type_suffix(kind.element)}"
+    return "p0" if isinstance(kind, ir.PointerType) else kind.intrinsic_name
+
+
+class Vectors:
+    """Builds operations on 64-byte vectors, which LLVM splits to fit narrower registers."""
+
+    def __init__(self, builder: ir.IRBuilder, working: np.dtype) -> None:
+        self.builder = builder
+        self.working = working
+        self.lanes = 64 // working.itemsize
+        self.real = self.of(scalar_type(working))
+        self.bits = self.of(ir.IntType(8 * working.itemsize))
+
+    def of(self, element: ir.Type) -> ir.VectorType:
+        return ir.VectorType(element, self.lanes)
+
+    def constant(self, kind: ir.VectorType, value: float) -> ir.Constant:
+        return ir.Constant(kind, [value] * self.lanes)
+
+    def splat(self, scalar: ir.Value) -> ir.Value:
+        empty = ir.Constant(self.of(scalar.type), ir.Undefined)
+        first = self.builder.insert_element(empty, scalar, I32(0))
+        return self.builder.shuffle_vector(first, empty, self.constant(self.of(I32), 0))
+
+    def call(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+        module = self.builder.module
+        if name not in module.globals:
+            ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
+        return self.builder.call(module.globals[name], args)
+
+    def any(self, mask: ir.Value) -> ir.Value:
+        packed = self.builder.bitcast(mask, ir.IntType(self.lanes))
+        return self.builder.icmp_unsigned("!=", packed, packed.type(0))
+
+    def cast(self, value: ir.Value, source: np.dtype, target: np.dtype) -> ir.Value:
+        """Convert a scalar or vector to the float type ``target``."""
+        if source == target:
+            return value
+        kind = scalar_type(target)
+        kind = self.of(kind) if isinstance(value.type, ir.VectorType) else kind
+        if source.kind == "f":
+            method = "fpext" if target.itemsize > source.itemsize else "fptrunc"
+        else:
+            method = "sitofp" if source.kind == "i" else "uitofp"
+        return getattr(self.builder, method)(value, kind)
+
+    def evaluate(self, roots: Sequence[Expr], known: dict[Expr, Any], live: ir.Value) -> list[Any]:
+        """Emit what ``roots`` need. ``live`` masks the lanes that hold real elements."""
+        for expr in e.schedule(roots, known, e.eager_args):
+            if expr.op is e.RARELY:
+                known[expr] = self._rarely(expr, known, live)
+            else:
+                known[expr] = self._operation(expr, [known[arg] for arg in expr.args])
+        return [known[root] for root in roots]
+
+    def _rarely(self, expr: Expr, known: dict[Expr, Any], live: ir.Value) -> ir.Value:
+        b = self.builder
+        test, ordinary = (known[arg] for arg in e.eager_args(expr))
+        needy = b.and_(test, live)
+        skipped = b.block
+        with b.if_then(self.any(needy)):
+            (careful,) = self.evaluate([expr.args[1]], dict(known), needy)
+            mixed, taken = b.select(test, careful, ordinary), b.block
+        result = b.phi(self.real)
+        result.add_incoming(ordinary, skipped)
+        result.add_incoming(mixed, taken)
+        return result
+
+    def _operation(self, expr: Expr, args: list[Any]) -> ir.Value:
+        b, op = self.builder, expr.op
+        if op is e.CONSTANT:
+            with np.errstate(all="ignore"):
+                return self.constant(self.real, float(np.array(expr.payload).astype(self.working)))
+        if op in _BINARY:
+            return getattr(b, _BINARY[op])(*args)
+        if op in _INTRINSICS:
+            return self.call(f"llvm.{_INTRINSICS[op]}.{type_suffix(self.real)}", self.real, *args)
+        if op in _ORDERED:
+            return b.fcmp_ordered(_ORDERED[op], *args)
+        if op is e.NE:
+            return b.fcmp_unordered("!=", *args)
+        if op is e.NOT:
+            return b.xor(args[0], self.constant(self.of(I1), 1))
+        if op is e.NEG:
+            return b.fneg(*args)
+        if op is e.WHERE:
+            return b.select(*args)
+        return self._bit_operation(op, *args)
+
+    def _bit_operation(self, op: e.Op, x: ir.Value) -> ir.Value:
+        b, info = self.builder, np.finfo(self.working)
+        shift = self.constant(self.bits, info.nmant)
+        if op is e.POWER_OF_TWO:
+            # Adding 2^nmant leaves the biased exponent in the low bits, with no conversion.
+            biased = b.fadd(x, self.constant(self.real, 2.0**info.nmant + info.maxexp - 1))
+            return b.bitcast(b.shl(b.bitcast(biased, self.bits), shift), self.real)
+        # x = mantissa * 2^exponent, with the mantissa in [sqrt(1/2), sqrt(2)).
+        lowest = np.array(math.sqrt(0.5), self.working).view(f"i{self.working.itemsize}")
+        bits = b.bitcast(x, self.bits)
+        exponent = b.ashr(b.sub(bits, self.constant(self.bits, int(lowest))), shift)
+        if op is e.MANTISSA:
+            return b.bitcast(b.sub(bits, b.shl(exponent, shift)), self.real)
+        return b.sitofp(b.trunc(exponent, self.of(I32)), self.real)

@@ -1,0 +1,62 @@
+"""The operations that a formula may use, besides ``+ - * / **``, ``abs`` and comparisons."""
+
+from chainprob.kernels._elementary import (
+    clip,
+    exp,
+    expm1,
+    finite,
+    floor,
+    isinf,
+    isnan,
+    limit,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    power,
+    sqrt,
+)
+from chainprob.kernels._formula import rarely, times, weighted, where
+from chainprob.kernels._gaussian import log_ndtr, ndtr, ndtri
+from chainprob.kernels._logistic import (
+    log1mexp,
+    log_ratio,
+    logit,
+    quotient,
+    sigmoid,
+    softplus,
+    xlog1py,
+    xlogy,
+)
+
+__all__ = [
+    "clip",
+    "exp",
+    "expm1",
+    "finite",
+    "floor",
+    "isinf",
+    "isnan",
+    "limit",
+    "log",
+    "log1mexp",
+    "log1p",
+    "log_ndtr",
+    "log_ratio",
+    "logit",
+    "maximum",
+    "minimum",
+    "ndtr",
+    "ndtri",
+    "power",
+    "quotient",
+    "rarely",
+    "sigmoid",
+    "softplus",
+    "sqrt",
+    "times",
+    "weighted",
+    "where",
+    "xlog1py",
+    "xlogy",
+]
