@@ -1,0 +1,27 @@
+"""Differentiable probability distributions for Chainer."""
+
+import chainprob_compat
+
+chainprob_compat.require_chainer()
+
+from chainprob import constraints, distributions, functions, kernels  # noqa: E402
+from chainprob._cache import cached_property  # noqa: E402
+from chainprob._distribution import Distribution  # noqa: E402
+from chainprob._flatten import flatten, flatten_func  # noqa: E402
+from chainprob._kl import cross_entropy, kl_divergence, register_kl  # noqa: E402
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Distribution",
+    "cached_property",
+    "constraints",
+    "cross_entropy",
+    "distributions",
+    "flatten",
+    "flatten_func",
+    "functions",
+    "kernels",
+    "kl_divergence",
+    "register_kl",
+]

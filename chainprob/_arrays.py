@@ -1,0 +1,217 @@
+"""Turn what users pass into Variables of one dtype on one device, or say why not."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import chainer
+import numpy as np
+from chainer import Variable
+from chainer.backends import cuda
+
+from chainprob.kernels._layout import Shape, without_repeats
+from chainprob.kernels._run import cast
+
+ArrayLike: TypeAlias = Any
+"""A Variable, an array, a (nested) list, a pandas object or a number."""
+
+CPU = chainer.backend.CpuDevice()
+
+
+class Literal(NamedTuple):
+    """Host numbers that adopt the dtype and device of the arrays beside them."""
+
+    array: np.ndarray
+    preferred: np.dtype | None = None  # for use when there are no such arrays
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+
+Given: TypeAlias = "Variable | Literal"
+
+
+class _SwapBytes(chainer.FunctionNode):
+    """Changes the byte order. Chainer's own functions cannot differentiate a swapped array."""
+
+    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
+        return (inputs[0].astype(inputs[0].dtype.newbyteorder()),)
+
+    def backward(self, indexes: Any, upstream: Any) -> tuple[Variable]:
+        return _SwapBytes().apply(upstream)
+
+
+def read(value: ArrayLike, what: str) -> Given:
+    """Check ``value``, which ``what`` names in errors. Arrays are shared, not copied."""
+    if isinstance(value, Variable):
+        if value.array is None:
+            raise ValueError(f"{what} is a Variable with no array: initialise it first")
+        check_array(value.array, what)
+        if value.dtype.isnative:
+            return value
+        with chainer.force_backprop_mode():
+            return _SwapBytes().apply((value,))[0]
+    if type(value) in (float, int, bool):
+        return Literal(np.array(value, np.float64))
+    if isinstance(value, np.ndarray | cuda.ndarray):
+        _refuse_masked(value, what)
+        if isinstance(value, np.ndarray):
+            value = _plain(np.asarray(value), what)
+        check_array(value, what)
+        return Variable(value, requires_grad=False)
+    _check_items(value, what)
+    try:
+        array = np.array(value)
+    except ValueError as error:
+        raise ValueError(f"{what} is ragged: its rows must all have the same length") from error
+    array = _plain(array, what)
+    check_array(array, what)
+    has_dtype = array.dtype.kind == "f" and not isinstance(value, list | tuple)
+    return Literal(array, array.dtype if has_dtype else None)
+
+
+def check_array(array: Any, what: str) -> None:
+    _refuse_masked(array, what)
+    if not isinstance(array, np.ndarray | cuda.ndarray):
+        raise TypeError(f"{what} must hold a NumPy or CuPy array, not {type(array).__name__}")
+    if array.dtype.kind not in "fbiu" or array.dtype.itemsize > 8:
+        names = {"c": "complex numbers", "U": "strings", "S": "strings"}
+        found = names.get(array.dtype.kind, "values")
+        raise TypeError(f"{what} must hold real numbers, not {found} of dtype {array.dtype}")
+
+
+def _refuse_masked(value: Any, what: str) -> None:
+    is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
+    if is_subclass and isinstance(value, np.ma.MaskedArray):  # numpy.ma is slow to import
+        raise TypeError(
+            f"{what} is a masked array, and its mask would be ignored: "
+            "pass its filled() values, and mask the result"
+        )
+
+
+def _check_items(value: Any, what: str) -> None:
+    _refuse_masked(value, what)
+    if isinstance(value, Variable | cuda.ndarray):
+        raise TypeError(
+            f"{what} is a list of Variables or GPU arrays: join them with chainer.functions.stack"
+        )
+    if isinstance(value, list | tuple):
+        for item in value:
+            if type(item) is not float and type(item) is not int:
+                _check_items(item, what)
+
+
+def _plain(array: np.ndarray, what: str) -> np.ndarray:
+    if array.dtype.kind == "O":
+        for item in array.flat:
+            if not isinstance(item, numbers.Real | np.bool_):
+                found = "strings" if isinstance(item, str) else type(item).__name__
+                raise TypeError(f"{what} must hold real numbers, not {found}")
+        return array.astype(np.float64)
+    if array.dtype.kind == "f" and array.dtype.itemsize > 8:
+        return cast(array, np.dtype(np.float64))
+    return array if array.dtype.isnative else array.astype(native(array.dtype))
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def device_of(array: Any) -> Any:
+    return CPU if isinstance(array, np.ndarray) else chainer.backend.get_device_from_array(array)
+
+
+def common_device(owner: str, given: Mapping[str, Given]) -> Any:
+    """The device of the arrays among ``given``, or None if there are none."""
+    found, first = None, ""
+    for name, value in given.items():
+        if isinstance(value, Variable):
+            device = device_of(value.array)
+            if found is None:
+                found, first = device, name
+            elif device is not found and device != found:
+                raise TypeError(
+                    f"{owner}: {first} is on {found.name} but {name} is on {device.name}; "
+                    "move them to one device"
+                )
+    return found
+
+
+def common_dtype(owner: str, given: Mapping[str, Given]) -> np.dtype | None:
+    """The dtype of the float arrays among ``given``, or None if there are none."""
+    found, first = None, ""
+    for name, value in given.items():
+        if isinstance(value, Variable) and value.dtype.kind == "f":
+            dtype = value.dtype
+            if found is None:
+                found, first = dtype, name
+            elif dtype != found:
+                raise TypeError(
+                    f"{owner}: {first} is {found} but {name} is {dtype}; cast them to one dtype"
+                )
+    return found
+
+
+def default_dtype(given: Mapping[str, Given]) -> np.dtype:
+    preferred = [v.preferred for v in given.values() if isinstance(v, Literal) and v.preferred]
+    return np.result_type(*preferred) if preferred else chainer.get_dtype()
+
+
+def constant(array: np.ndarray, device: Any) -> Variable:
+    """Host numbers as a Variable on ``device``."""
+    if device.xp is not np:
+        with device.device:
+            # A scalar travels as a kernel argument, with no copy to wait for.
+            xp = device.xp
+            array = xp.asarray(array) if array.ndim else xp.full((), array.item(), array.dtype)
+    return Variable(array, requires_grad=False)
+
+
+def as_float(value: Given, dtype: np.dtype, device: Any) -> Variable:
+    if isinstance(value, Literal):
+        return constant(cast(value.array, dtype), device)
+    if value.dtype.kind == "f":
+        return value
+    return Variable(cast(value.array, dtype), requires_grad=False)
+
+
+def as_floats(owner: str, values: Mapping[str, ArrayLike]) -> list[Variable]:
+    """A function's arguments as float Variables of one dtype, on one device."""
+    given = {name: read(value, f"{owner}: {name}") for name, value in values.items()}
+    device = common_device(owner, given) or CPU
+    dtype = common_dtype(owner, given) or default_dtype(given)
+    return [as_float(value, dtype, device) for value in given.values()]
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
+    return np.broadcast_shapes(*shapes)
+
+
+def broadcast_shape(owner: str, shapes: Mapping[str, Shape]) -> Shape:
+    try:
+        return _broadcast(tuple(shapes.values()))
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"{owner}: shapes do not broadcast: {listed}") from None
+
+
+def as_shape(shape: Any, what: str) -> Shape:
+    """A size or a sequence of sizes, as a tuple of ints."""
+    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if not all(isinstance(size, numbers.Integral) for size in sizes):
+        raise TypeError(f"{what} must be an int or a tuple of ints, not {shape!r}")
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"{what} must not be negative, but is {shape!r}")
+    return tuple(map(int, sizes))
+
+
+def fingerprint(array: Any) -> int:
+    """A checksum of the contents, to notice a write in place."""
+    host = np.ascontiguousarray(cuda.to_cpu(without_repeats(array)))
+    return zlib.crc32(host.data)

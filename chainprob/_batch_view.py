@@ -1,0 +1,103 @@
+"""Expanding and indexing for a distribution whose parameters are not known to the library."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob._arrays import ArrayLike
+from chainprob._distribution import Distribution, draw
+from chainprob.kernels._layout import Shape
+
+
+def _moment(name: str) -> Any:
+    return property(lambda self: self._select(getattr(self.base, name)))
+
+
+def _pointwise(name: str) -> Any:
+    return lambda self, x: self._evaluate(name, x)
+
+
+class BatchView(Distribution):
+    """The members of ``base`` at ``positions``, which index its flattened batch."""
+
+    def __init__(self, base: chainer.Distribution, positions: ArrayLike) -> None:
+        self.base, self.positions = base, np.array(positions)
+        self.has_rsample = getattr(base, "has_rsample", None)
+
+    @staticmethod
+    def whole(base: chainer.Distribution) -> np.ndarray:
+        return np.arange(math.prod(base.batch_shape)).reshape(base.batch_shape)
+
+    batch_shape: Any = property(lambda self: self.positions.shape)
+    event_shape: Any = property(lambda self: self.base.event_shape)
+    params: Any = property(lambda self: self.base.params)
+    support = property(lambda self: self.base.support)
+    domain: Any = property(lambda self: self.base.domain)
+
+    mean = _moment("mean")
+    variance = _moment("variance")
+    stddev = _moment("stddev")
+    covariance = _moment("covariance")
+    mode = _moment("mode")
+    entropy = _moment("entropy")
+
+    log_prob = _pointwise("log_prob")
+    prob = _pointwise("prob")
+    cdf = _pointwise("cdf")
+    icdf = _pointwise("icdf")
+    log_cdf = _pointwise("log_cdf")
+    survival_function = _pointwise("survival_function")
+    log_survival_function = _pointwise("log_survival_function")
+
+    @property
+    def _members(self) -> int:
+        return math.prod(self.base.batch_shape)
+
+    def _select(self, value: Variable) -> Variable:
+        rest = value.shape[len(self.base.batch_shape) :]
+        picked = F.reshape(value, (self._members, *rest))[self.positions.ravel()]
+        return F.reshape(picked, self.batch_shape + rest)
+
+    def _slots(self, positions: np.ndarray) -> tuple[np.ndarray, int]:
+        """Give each use of a member a row of its own, in a table of (rows, members)."""
+        flat = positions.ravel()
+        order = np.argsort(flat, kind="stable")
+        row = np.empty_like(flat)
+        row[order] = np.arange(flat.size) - np.searchsorted(flat[order], flat[order])
+        return row * self._members + flat, int(row.max(initial=0)) + 1
+
+    def sample_n(self, n: int, rng: Any = None) -> Variable:
+        slots, rows = self._slots(self.positions)
+        table = draw(self.base, (n, rows), rng)
+        picked = F.reshape(table, (n, rows * self._members, *self.event_shape))[:, slots]
+        return F.reshape(picked, (n, *self.batch_shape, *self.event_shape))
+
+    def _evaluate(self, method: str, x: ArrayLike) -> Variable:
+        x = _arrays.read(x, f"{method}: x")
+        if isinstance(x, _arrays.Literal):
+            like = draw(self.base, (), self.xp.random.default_rng(0)).array
+            dtype = like.dtype if like.dtype.kind == "f" else x.array.dtype
+            x = _arrays.as_float(x, dtype, _arrays.device_of(like))
+        event = self.event_shape
+        outer: Shape = x.shape[: x.ndim - len(event)]
+        shape = _arrays.broadcast_shape(method, {"x": outer, "batch shape": self.batch_shape})
+        slots, rows = self._slots(np.broadcast_to(self.positions, shape))
+        # Cells that nobody asked for repeat the first point, and are dropped afterwards.
+        sources = np.zeros(rows * self._members, np.intp)
+        sources[slots] = np.broadcast_to(np.arange(math.prod(outer)).reshape(outer), shape).ravel()
+        rows = rows if slots.size else 0
+        table = F.reshape(x, (math.prod(outer), *event))[sources[: rows * self._members]]
+        values = getattr(self.base, method)(
+            F.reshape(table, (rows, *self.base.batch_shape, *event))
+        )
+        return F.reshape(F.flatten(values)[slots], shape)
+
+    def __repr__(self) -> str:
+        return f"<view of {self.base!r}, batch_shape={self.batch_shape}>"

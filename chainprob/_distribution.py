@@ -1,0 +1,270 @@
+"""The base class of every distribution."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, _random, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._cache import CACHE, cached_property, reachable
+from chainprob.functions._elementwise import elementwise
+from chainprob.functions._log_space import joint_log, safe_exp, safe_log
+from chainprob.kernels import formula, ops
+from chainprob.kernels._layout import Shape
+
+
+@elementwise
+@formula
+def _sqrt(x: Any) -> Any:
+    return ops.sqrt(x)
+
+
+class Distribution(chainer.Distribution):
+    """A batch of probability distributions.
+
+    A subclass needs only ``sample_n(n)`` and ``log_prob(x)``. The other methods are derived from
+    what it defines, and raise ``NotImplementedError`` where they cannot be.
+    """
+
+    has_rsample: bool | None = None
+    """Whether samples carry pathwise gradients. With None, :meth:`rsample` inspects the draw."""
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of the batch of independent distributions."""
+        return self._observed_shapes[0]
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one draw from one distribution."""
+        return self._observed_shapes[1]
+
+    @cached_property
+    def _observed_shapes(self) -> tuple[Shape, Shape]:
+        if self.__dict__.get("_observing"):
+            raise NotImplementedError(
+                f"{type(self).__name__} uses its shapes to draw and score, "
+                "so it must define batch_shape and event_shape"
+            )
+        self.__dict__["_observing"] = True
+        try:
+            with chainer.no_backprop_mode():
+                x = draw(self, (1,), self.xp.random.default_rng(0))
+                batch_shape = self.log_prob(x).shape[1:]
+        finally:
+            del self.__dict__["_observing"]
+        return batch_shape, x.shape[1 + len(batch_shape) :]
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        """The parameters, by name."""
+        return {name: value for name, value in reachable(self) if isinstance(value, Variable)}
+
+    @property
+    def xp(self) -> Any:
+        """The array module of the parameters: ``numpy`` or ``cupy``."""
+        held = (value for _, value in reachable(self) if hasattr(value, "dtype"))
+        return chainer.backend.get_array_module(*held)
+
+    @property
+    def domain(self) -> constraints.Constraint:
+        """The support, as a constraint."""
+        ndim = len(self.event_shape)
+        return constraints.Independent(constraints.real, ndim) if ndim else constraints.real
+
+    @property
+    def stddev(self) -> Variable:
+        """The standard deviation."""
+        return _sqrt(self.variance)
+
+    @property
+    def covariance(self) -> Variable:
+        """The covariance; for a scalar event, the variance."""
+        if self.event_shape:
+            raise self._lacks("covariance")
+        return self.variance
+
+    @property
+    def mean(self) -> Variable:
+        """The mean."""
+        raise self._lacks("mean")
+
+    @property
+    def variance(self) -> Variable:
+        """The variance."""
+        raise self._lacks("variance")
+
+    @property
+    def mode(self) -> Variable:
+        """The most probable value."""
+        raise self._lacks("mode")
+
+    @property
+    def entropy(self) -> Variable:
+        """The entropy, in nats."""
+        raise self._lacks("entropy")
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        """The log density or log mass at ``x``; ``-inf`` outside the support."""
+        raise self._lacks("log_prob")
+
+    def _summed_log_prob(self, x: ArrayLike, ndim: int) -> Variable:
+        """``log_prob`` summed over trailing axes, which a family can do inside its kernel."""
+        return joint_log(self.log_prob(x), ndim)
+
+    def prob(self, x: ArrayLike) -> Variable:
+        """The density or mass at ``x``."""
+        return safe_exp(self.log_prob(x))
+
+    def cdf(self, x: ArrayLike) -> Variable:
+        """The probability of a value of at most ``x``."""
+        raise self._lacks("cdf")
+
+    def icdf(self, x: ArrayLike) -> Variable:
+        """The smallest value whose cdf reaches ``x``."""
+        raise self._lacks("icdf")
+
+    def log_cdf(self, x: ArrayLike) -> Variable:
+        """The logarithm of :meth:`cdf`."""
+        return safe_log(self.cdf(x))
+
+    def survival_function(self, x: ArrayLike) -> Variable:
+        """The probability of a value above ``x``."""
+        return 1 - self.cdf(x)
+
+    def log_survival_function(self, x: ArrayLike) -> Variable:
+        """The logarithm of :meth:`survival_function`."""
+        return safe_log(self.survival_function(x))
+
+    def perplexity(self, x: ArrayLike = None) -> Variable:
+        """``exp(entropy)``, or given data, ``exp(-log_prob(x))``."""
+        return safe_exp(self.entropy if x is None else -self.log_prob(x))
+
+    def sample_n(self, n: int) -> Variable:
+        """Draw ``n`` samples, stacked along a new first axis."""
+        raise self._lacks("sample_n")
+
+    def sample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
+        """Draw an array of shape ``sample_shape + batch_shape + event_shape``.
+
+        Args:
+            sample_shape: An int or a tuple of ints.
+            rng: A NumPy or CuPy ``Generator``. Without one, ``numpy.random.seed`` or
+                ``cupy.random.seed`` fixes the draws.
+        """
+        return _draw_by_sample_n(self, _arrays.as_shape(sample_shape, "sample_shape"), rng)
+
+    def rsample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
+        """The same as :meth:`sample`, but raise where no pathwise gradient exists."""
+        if self.has_rsample is not False:
+            x = self.sample(sample_shape, rng)
+            wanted = any(getattr(value, "requires_grad", False) for _, value in reachable(self))
+            detached = wanted and chainer.config.enable_backprop and not x.requires_grad
+            if self.has_rsample or (x.dtype.kind == "f" and not detached):
+                return x
+        raise NotImplementedError(
+            f"{type(self).__name__} has no pathwise gradient: use sample(), with a "
+            "score-function estimator"
+        )
+
+    def sample_and_log_prob(
+        self, sample_shape: int | Shape = (), rng: Any = None
+    ) -> tuple[Variable, Variable]:
+        """Return a sample and its log-probability."""
+        x = draw(self, _arrays.as_shape(sample_shape, "sample_shape"), rng)
+        return x, self.log_prob(x)
+
+    def expand(self, batch_shape: int | Shape) -> Distribution:
+        """This distribution broadcast to ``batch_shape``, with independent draws throughout."""
+        shape = _arrays.as_shape(batch_shape, "batch_shape")
+        owner = f"{type(self).__name__}.expand"
+        if _arrays.broadcast_shape(owner, {"batch": self.batch_shape, "new": shape}) != shape:
+            raise ValueError(f"{owner}: cannot shrink batch shape {self.batch_shape} to {shape}")
+        return self._expanded(shape)
+
+    def __getitem__(self, index: Any) -> Distribution:
+        """Index the batch, as NumPy would an array of ``batch_shape``."""
+        items = tuple(map(_own_index, index if isinstance(index, tuple) else (index,)))
+        try:
+            shape = np.broadcast_to(False, self.batch_shape)[items].shape
+        except IndexError as error:
+            name = type(self).__name__
+            raise IndexError(f"{name} has batch shape {self.batch_shape}: {error}") from None
+        return self._indexed(items, shape)
+
+    def _expanded(self, shape: Shape) -> Distribution:
+        from chainprob._batch_view import BatchView  # a subclass of this class
+
+        return BatchView(self, np.broadcast_to(BatchView.whole(self), shape))
+
+    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
+        from chainprob._batch_view import BatchView
+
+        return BatchView(self, BatchView.whole(self)[index])
+
+    def clear_cache(self) -> None:
+        """Forget every cached value. Call it after writing into a parameter's array."""
+        for _, value in list(reachable(self)):
+            if hasattr(value, "__dict__") and not hasattr(value, "dtype"):
+                vars(value).pop(CACHE, None)
+                getattr(value, "_forget", lambda: None)()
+
+    def _lacks(self, name: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} does not define {name}")
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={summarise(value)}" for name, value in self.params.items())
+        return f"{type(self).__name__}({shown})"
+
+
+def summarise(value: Any) -> str:
+    """A few numbers in full, and anything larger or on a GPU by its dtype and shape."""
+    array = value.array if isinstance(value, Variable) else value
+    if isinstance(array, np.ndarray) and array.size <= 6:
+        return " ".join(np.array2string(array, separator=", ", precision=4).split())
+    return f"<{array.dtype} {array.shape}>" if hasattr(array, "shape") else repr(array)
+
+
+def _own_index(item: Any) -> Any:
+    """A host copy of an index array, so that later writes to the original change nothing."""
+    item = item.array if isinstance(item, Variable) else item
+    if isinstance(item, list):
+        return np.array(item) if item else np.zeros(0, np.intp)
+    if isinstance(item, np.ndarray | chainer.backends.cuda.ndarray):
+        return chainer.backends.cuda.to_cpu(item).copy()
+    return item
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_rng(function: Any) -> bool:
+    return "rng" in inspect.signature(function).parameters
+
+
+def _call_with_rng(distribution: Any, method: str, argument: Any, rng: Any) -> Variable:
+    function = getattr(type(distribution), method)
+    if rng is None:
+        x = function(distribution, argument)
+    elif _takes_rng(function):
+        x = function(distribution, argument, rng=rng)
+    else:
+        with _random.global_state_from(rng):
+            x = function(distribution, argument)
+    return chainer.as_variable(x)
+
+
+def _draw_by_sample_n(distribution: Distribution, shape: Shape, rng: Any) -> Variable:
+    x = _call_with_rng(distribution, "sample_n", math.prod(shape), rng)
+    return x if len(shape) == 1 else F.reshape(x, shape + x.shape[1:])
+
+
+def draw(distribution: chainer.Distribution, shape: Shape, rng: Any) -> Variable:
+    """Sample from any distribution, even one whose methods know nothing of ``rng``."""
+    return _call_with_rng(distribution, "sample", shape, rng)

@@ -1,0 +1,87 @@
+"""The table of KL divergences, which chainprob shares with Chainer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import chainer
+from chainer import Variable
+
+from chainprob.functions._elementwise import elementwise
+from chainprob.kernels import formula
+
+Rule = Callable[[Any, Any], Variable]
+R = TypeVar("R", bound=Rule)
+Pair = tuple[type, type]
+
+
+class MissingKLError(NotImplementedError, KeyError):
+    """No rule covers a pair. Chainer raises KeyError for that, and PyTorch the other base."""
+
+    __str__ = NotImplementedError.__str__  # KeyError would put the message in quotes
+
+
+class _Table(dict[Pair, Rule]):
+    """Falls back on the most specific registered bases; at a tie, the first argument decides."""
+
+    def __missing__(self, pair: Pair) -> Rule:
+        p, q = pair
+        for p_base in p.__mro__:
+            for q_base in q.__mro__:
+                if (p_base, q_base) in self:
+                    return self[p_base, q_base]
+        raise MissingKLError(
+            f"no KL divergence is registered from {_name(p)} to {_name(q)}: "
+            "add one with chainprob.register_kl, or estimate it from samples"
+        )
+
+
+def _name(cls: type) -> str:
+    foreign = cls.__module__.startswith("chainer.")
+    return f"chainer.distributions.{cls.__name__}" if foreign else cls.__name__
+
+
+# Chainer's functions look this name up on every call, so both libraries then see every rule.
+TABLE = chainer.distribution._KLDIVERGENCE = _Table(chainer.distribution._KLDIVERGENCE)
+
+
+def register_kl(p_class: type, q_class: type) -> Callable[[R], R]:
+    """Decorate ``rule(p, q)`` as the KL divergence between two classes and their subclasses."""
+    for cls in (p_class, q_class):
+        if not (isinstance(cls, type) and issubclass(cls, chainer.Distribution)):
+            raise TypeError(f"register_kl takes Distribution classes, not {cls!r}")
+
+    def register(rule: R) -> R:
+        @functools.wraps(rule, updated=())
+        def aligned(p: Any, q: Any) -> Variable:
+            if hasattr(p, "_beside") and hasattr(q, "_beside"):
+                p, q = p._beside(q), q._beside(p)
+            return rule(p, q)
+
+        TABLE[p_class, q_class] = aligned
+        return rule
+
+    return register
+
+
+def kl_divergence(dist1: chainer.Distribution, dist2: chainer.Distribution) -> Variable:
+    """The Kullback-Leibler divergence from ``dist1`` to ``dist2``, over their broadcast batch."""
+    for dist in (dist1, dist2):
+        if not isinstance(dist, chainer.Distribution):
+            raise TypeError(f"kl_divergence takes distributions, not {type(dist).__name__}")
+    return TABLE[type(dist1), type(dist2)](dist1, dist2)
+
+
+@formula
+def _cross_entropy(kl: Any, entropy: Any) -> Any:
+    return kl + entropy
+
+
+def cross_entropy(dist1: chainer.Distribution, dist2: chainer.Distribution) -> Variable:
+    """The entropy of ``dist1`` plus its KL divergence to ``dist2``."""
+    kl = kl_divergence(dist1, dist2)
+    if hasattr(dist1, "_beside") and hasattr(dist2, "_beside"):
+        dist1 = dist1._beside(dist2)
+    return elementwise(_cross_entropy)(kl, dist1.entropy)

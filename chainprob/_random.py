@@ -1,0 +1,80 @@
+"""Random numbers on a device, from a given Generator or the library's global state."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from chainer import Variable
+from chainer.backends import cuda
+
+from chainprob.kernels._layout import Shape
+
+
+def _is_cupy_generator(rng: Any) -> bool:
+    return cuda.available and isinstance(rng, cuda.cupy.random.Generator)
+
+
+def _check_type(rng: Any) -> None:
+    if not (isinstance(rng, np.random.Generator) or _is_cupy_generator(rng)):
+        raise TypeError(
+            "rng must be a NumPy or CuPy Generator, such as numpy.random.default_rng(0), "
+            f"not {type(rng).__name__}"
+        )
+
+
+class Noise:
+    """Draws standard variates on one device."""
+
+    def __init__(self, device: Any, rng: Any = None) -> None:
+        self.xp = device.xp
+        on_host = self.xp is np
+        self.context = cuda.DummyDevice if on_host else device.device
+        if rng is None:
+            # A Generator over the global bits obeys numpy.random.seed, with the faster samplers.
+            rng = self.xp.random
+            rng = np.random.Generator(rng.get_bit_generator()) if on_host else rng
+        else:
+            _check_type(rng)
+            if isinstance(rng, np.random.Generator) != on_host:
+                kind = "CuPy" if on_host else "NumPy"
+                raise TypeError(
+                    f"rng is a {kind} Generator, but the parameters are on {device.name}"
+                )
+        self.rng = rng
+
+    def normal(self, shape: Shape, dtype: np.dtype) -> Any:
+        with self.context:
+            return self.rng.standard_normal(shape, dtype=np.promote_types(dtype, np.float32))
+
+    def uniform(self, shape: Shape) -> Any:
+        """float64 in [0, 1): float32 would draw events of probability 1e-10 far too often."""
+        with self.context:
+            return self.rng.random(shape, dtype=np.float64)
+
+
+def as_int64(draws: Any) -> Variable:
+    """Whole-number draws as int64. Bad parameters give NaN, which becomes -1."""
+    with cuda.get_device_from_array(draws):
+        whole = cuda.get_array_module(draws).where(draws == draws, draws, -1)
+        return Variable(whole.astype(np.int64), requires_grad=False)
+
+
+@contextlib.contextmanager
+def global_state_from(rng: Any) -> Iterator[None]:
+    """Let ``rng`` decide the draws of code that knows only the global state, then restore it."""
+    _check_type(rng)
+    seed = int(rng.integers(0, 2**31 - 1))
+    library, get, put = np.random, "get_bit_generator", "set_bit_generator"
+    fresh: Any = np.random.MT19937(seed)
+    if _is_cupy_generator(rng):
+        library, get, put = cuda.cupy.random, "get_random_state", "set_random_state"
+        fresh = library.RandomState(seed)
+    saved = getattr(library, get)()
+    getattr(library, put)(fresh)
+    try:
+        yield
+    finally:
+        getattr(library, put)(saved)

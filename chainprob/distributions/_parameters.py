@@ -1,0 +1,142 @@
+"""The parameters of one distribution: as given, and as Variables that agree in dtype and device."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob._arrays import Given, Literal
+from chainprob._distribution import summarise
+from chainprob.constraints import Constraint
+from chainprob.kernels._layout import Shape
+
+Selection = tuple[Shape, tuple[Any, ...]]
+
+
+class ParameterSet:
+    """Keeps what the user gave, and converts, moves and indexes it only on demand.
+
+    That is how a distribution built once, and its slices, follow the Parameters they came from.
+    """
+
+    def __init__(
+        self,
+        owner: str,
+        given: dict[str, Given],
+        event_ndims: Mapping[str, int],
+        dtype: np.dtype | None = None,
+    ) -> None:
+        self.owner, self.given, self.event_ndims = owner, given, event_ndims
+        self.selections: tuple[Selection, ...] = ()
+        self._fallback = dtype or _arrays.default_dtype(given), _arrays.CPU
+        self._resolve()
+
+    def _resolve(self) -> None:
+        dtype = _arrays.common_dtype(self.owner, self.given)
+        device = _arrays.common_device(self.owner, self.given)
+        self.has_own_dtype, self.has_own_device = dtype is not None, device is not None
+        self.dtype = dtype or self._fallback[0]
+        self._device = device or self._fallback[1]
+        self._variables = {
+            name: _arrays.as_float(value, self.dtype, self._device)
+            for name, value in self.given.items()
+        }
+        self._resolved_from = [value.array for value in self.given.values()]
+
+    _forget = _resolve  # for Distribution.clear_cache
+
+    def _refresh(self) -> None:
+        for value, array in zip(self.given.values(), self._resolved_from, strict=True):
+            if value.array is not array:  # to_device replaces a Parameter's array
+                self._resolve()
+                return
+
+    @property
+    def device(self) -> Any:
+        self._refresh()
+        return self._device
+
+    def variables(self) -> dict[str, Variable]:
+        self._refresh()
+        if not self.selections:
+            return self._variables
+        return {name: self._select(name, value) for name, value in self._variables.items()}
+
+    def _select(self, name: str, value: Variable) -> Variable:
+        ndim = self.event_ndims[name]
+        if value.ndim == ndim:
+            return value
+        event = value.shape[value.ndim - ndim :]
+        for shape, index in self.selections:
+            value = F.broadcast_to(value, shape + event)[(*index, *[slice(None)] * ndim)]
+        return value
+
+    def batch_shape(self) -> Shape:
+        shapes = {}
+        for name, value in self.given.items():
+            kept = len(value.shape) - self.event_ndims[name]
+            if kept < 0:
+                raise ValueError(
+                    f"{self.owner}: {name} needs at least {self.event_ndims[name]} axes, "
+                    f"but has shape {value.shape}"
+                )
+            label = name if kept == len(value.shape) else f"{name} {value.shape} with batch"
+            shapes[label] = value.shape[:kept]
+        return _arrays.broadcast_shape(self.owner, shapes)
+
+    def selecting(self, shape: Shape, index: tuple[Any, ...]) -> ParameterSet:
+        other = copy.copy(self)
+        other.selections = (*self.selections, (shape, index))
+        return other
+
+    def adopting(self, dtype: np.dtype, device: Any) -> ParameterSet:
+        """These parameters, with ``dtype`` and ``device`` wherever no array of theirs decides."""
+        same_dtype = self.has_own_dtype or dtype == self.dtype
+        if same_dtype and (self.has_own_device or device == self.device):
+            return self
+        other = copy.copy(self)
+        other._fallback = dtype, device
+        other._resolve()
+        return other
+
+    def validate(self, constraints: Mapping[str, Constraint]) -> None:
+        for name, value in self._variables.items():
+            constraint = constraints[name]
+            with chainer.backends.cuda.get_device_from_array(value.array):
+                if not constraint.holds_everywhere(value.array):
+                    raise ValueError(f"{self.owner}: {_complaint(name, value.array, constraint)}")
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain containers only: this is a stored format."""
+        values = {
+            name: value.array if isinstance(value, Literal) else value
+            for name, value in self.given.items()
+        }
+        return {"values": values, "dtype": self.dtype.name, "selections": self.selections}
+
+    @classmethod
+    def from_state(
+        cls, owner: str, state: dict[str, Any], event_ndims: Mapping[str, int]
+    ) -> ParameterSet:
+        given = {
+            name: value if isinstance(value, Variable) else Literal(value)
+            for name, value in state["values"].items()
+        }
+        restored = cls(owner, given, event_ndims, np.dtype(state["dtype"]))
+        restored.selections = state["selections"]
+        return restored
+
+
+def _complaint(name: str, array: Any, constraint: Constraint) -> str:
+    valid = chainer.backends.cuda.to_cpu(constraint.holds(array))
+    index = tuple(map(int, np.unravel_index(np.argmin(valid), np.shape(valid))))
+    found = summarise(np.asarray(chainer.backends.cuda.to_cpu(array)[index]))
+    place = f" at index {index}" if index else ""
+    return f"{name} must hold {constraint}, but is {found}{place}"

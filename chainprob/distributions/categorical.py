@@ -1,0 +1,179 @@
+"""The categorical distribution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.distributions._class_weights import ClassWeights, kl_between_classes
+from chainprob.distributions._parametric import one_of
+from chainprob.functions._categorical import CategoricalLogProb, Labels, Pick
+from chainprob.functions._elementwise import node_for
+from chainprob.functions._log_space import safe_log
+from chainprob.functions._softmax import logsumexp_last
+from chainprob.kernels import Expr, Formula, formula, ops
+from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._layout import Shape
+
+
+@formula
+def _categorical_log_prob(p: Expr, penalty: Expr, poison: Expr) -> Expr:
+    impossible = ((p == 0) & (penalty == penalty)) | (penalty == -INF)
+    return ops.where(impossible & (poison == 0), -INF, ops.log(p * (1 + poison)) + penalty)
+
+
+@formula
+def _categorical_mean(p: Expr, label: Expr) -> Expr:
+    return p * label
+
+
+@formula
+def _categorical_variance(p: Expr, label: Expr, mean: Expr) -> Expr:
+    return p * (label - mean) ** 2
+
+
+def _side(name: str, *, upper: bool, absent: float) -> Formula:
+    """Keeps the classes on one side of ``x``."""
+
+    def body(weight: Expr, label: Expr, x: Expr) -> Expr:
+        kept = ops.where(label > x if upper else label <= x, weight, absent)
+        return ops.where((x == x) & (weight == weight), kept, NAN)
+
+    return Formula(body, name=name)
+
+
+_P_SIDES = (
+    _side("categorical_cdf", upper=False, absent=0),
+    _side("categorical_survival_function", upper=True, absent=0),
+)
+_LOG_P_SIDES = (
+    _side("categorical_log_cdf", upper=False, absent=-INF),
+    _side("categorical_log_survival_function", upper=True, absent=-INF),
+)
+
+
+@formula
+def _categorical_tail(near: Expr, far: Expr) -> Expr:
+    return ops.where(far < 0.5, 1 - far, near)
+
+
+@formula
+def _categorical_log_tail(log_near: Expr, far: Expr) -> Expr:
+    return ops.where(far < 0.5, ops.log1p(-far), log_near)
+
+
+@formula
+def _categorical_icdf(label: Expr, q: Expr) -> Expr:
+    return ops.where((q >= 0) & (q <= 1) & (label >= 0), label, NAN)
+
+
+class Categorical(ClassWeights):
+    r"""The distribution of one label out of :math:`0, \dots, K - 1`.
+
+    .. math:: P(x = k) = p_k
+
+    Give exactly one of ``p`` and ``logit``, with the classes along the last axis. A logit of
+    ``-inf`` masks its class. Samples and the mode are int64.
+
+    >>> D.Categorical(logit=[0, 1, -np.inf]).log_prob([1, 2]).array
+    array([-0.3132617,       -inf], dtype=float32)
+    """
+
+    has_rsample = False
+
+    def __init__(
+        self, p: ArrayLike = None, *, logit: ArrayLike = None, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(one_of(self, p=p, logit=logit), validate_args)
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        return {"p": self.p}
+
+    @property
+    def domain(self) -> constraints.Constraint:
+        return constraints.Interval(0, self._classes - 1, integer=True)
+
+    @property
+    def support(self) -> str:
+        return f"{{0, ..., {self._classes - 1}}}"
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        d, x = self._meet(x, "log_prob")
+        if "logit" in d._parameters.given:
+            return self._to_batch(CategoricalLogProb().apply((d.logit, x))[0])
+        labels = Labels(x.array, d.p.shape, "Categorical.log_prob")
+        (picked,) = Pick(labels).apply((d.p,))
+        operands = picked, labels.penalty, d._poison()[..., 0]
+        return node_for(_categorical_log_prob).over(operands, self._batch_shape)
+
+    def _label_range(self) -> Variable:
+        return _arrays.constant(np.arange(self._classes), self._parameters.device)
+
+    def _over_classes(self, rule: Formula, weight: Variable, *rest: Any) -> Variable:
+        operands = weight, self._label_range(), *rest
+        return node_for(rule).over(operands, (*self._batch_shape, 1), 1, self._parameters.dtype)
+
+    @property
+    def mean(self) -> Variable:
+        return self._over_classes(_categorical_mean, self._checked_p())
+
+    @property
+    def variance(self) -> Variable:
+        return self._over_classes(_categorical_variance, self._checked_p(), self.mean[..., None])
+
+    @property
+    def entropy(self) -> Variable:
+        return self._entropy_of_one_draw()
+
+    @property
+    def mode(self) -> Variable:
+        return self._to_batch(Variable(self._likeliest(), requires_grad=False))
+
+    def _tail(self, x: ArrayLike, method: str, *, upper: bool, log: bool) -> Variable:
+        d, x = self._meet(x, method)
+        _arrays.broadcast_shape(f"Categorical.{method}", {"x": x.shape, "batch": d.batch_shape})
+        p, cut = d._checked_p(), x.array[..., None]
+        # A tail near 1 is known best from the other, small one.
+        far = d._over_classes(_P_SIDES[not upper], p, cut)
+        if not log:
+            return node_for(_categorical_tail).over((d._over_classes(_P_SIDES[upper], p, cut), far))
+        if "p" in d._parameters.given:
+            log_near = safe_log(d._over_classes(_P_SIDES[upper], p, cut))
+        else:
+            kept = node_for(_LOG_P_SIDES[upper]).over((d._fresh_log_p(), d._label_range(), cut))
+            log_near = logsumexp_last(kept)
+        return node_for(_categorical_log_tail).over((log_near, far))
+
+    def cdf(self, x: ArrayLike) -> Variable:
+        return self._tail(x, "cdf", upper=False, log=False)
+
+    def log_cdf(self, x: ArrayLike) -> Variable:
+        return self._tail(x, "log_cdf", upper=False, log=True)
+
+    def survival_function(self, x: ArrayLike) -> Variable:
+        return self._tail(x, "survival_function", upper=True, log=False)
+
+    def log_survival_function(self, x: ArrayLike) -> Variable:
+        return self._tail(x, "log_survival_function", upper=True, log=True)
+
+    def icdf(self, x: ArrayLike) -> Variable:
+        d, q = self._meet(x, "icdf")
+        shape = _arrays.broadcast_shape("Categorical.icdf", {"x": q.shape, "batch": d.batch_shape})
+        with chainer.backends.cuda.get_device_from_array(q.array):
+            label = d._quantile(d.xp.broadcast_to(q.array, shape))
+        return node_for(_categorical_icdf).over((label, q), dtype=d._parameters.dtype)
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        with noise.context:
+            return Variable(self._quantile(noise.uniform(shape)), requires_grad=False)
+
+
+register_kl(Categorical, Categorical)(kl_between_classes)

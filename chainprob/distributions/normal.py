@@ -1,0 +1,156 @@
+"""The normal distribution."""
+
+from typing import Any
+
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.distributions._fused import (
+    ElementwiseDistribution,
+    Traced,
+    fused,
+    fused_kl,
+    fused_property,
+)
+from chainprob.distributions._parametric import one_of, parameter
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._gaussian import LOG_SQRT_2PI
+from chainprob.kernels._layout import Shape
+
+
+class Normal(ElementwiseDistribution):
+    r"""The normal distribution.
+
+    .. math:: p(x) = \frac{1}{\sigma\sqrt{2\pi}} \exp\left(-\frac{(x - \mu)^2}{2\sigma^2}\right)
+
+    Give ``loc`` and exactly one of ``scale`` and ``log_scale``.
+
+    >>> D.Normal(0, [1, 2]).log_prob(1).array
+    array([-1.4189385, -1.7370857], dtype=float32)
+    """
+
+    loc = parameter(constraints.real, r"The mean, :math:`\mu`.")
+    scale = parameter(
+        constraints.positive,
+        r"The standard deviation, :math:`\sigma`.",
+        otherwise=lambda d: ops.exp(d.log_scale),
+    )
+    log_scale = parameter(
+        constraints.real, "The logarithm of the scale.", otherwise=lambda d: ops.log(d.scale)
+    )
+
+    domain = constraints.real
+    support = "real"
+    has_rsample = True
+
+    def __init__(
+        self,
+        loc: ArrayLike,
+        scale: ArrayLike = None,
+        *,
+        log_scale: ArrayLike = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        spread = one_of(self, scale=scale, log_scale=log_scale)
+        super().__init__({"loc": loc, **spread}, validate_args)
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        return {"loc": self.loc, "scale": self.scale}
+
+    def _in_scales(self: Traced, distance: Expr) -> Expr:
+        if "scale" in self.given:
+            return distance / self.scale
+        # In two steps, so that the result overflows only if it must.
+        root = ops.exp(-0.5 * self.log_scale)
+        return ops.weighted(ops.weighted(distance, root), root)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        z = self._in_scales(x - self.loc)
+        return -0.5 * z * z - (self.log_scale + LOG_SQRT_2PI)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        z = self._in_scales(x - self.loc)
+        by_loc, by_log_scale = self._in_scales(z), z * z - 1
+        by_scale = by_log_scale / self.scale
+        return {"loc": by_loc, "x": -by_loc, "scale": by_scale, "log_scale": by_log_scale}
+
+    @fused
+    def cdf(self: Traced, x: Expr) -> Expr:
+        return ops.ndtr(self._in_scales(x - self.loc))
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return ops.log_ndtr(self._in_scales(x - self.loc))
+
+    @fused
+    def survival_function(self: Traced, x: Expr) -> Expr:
+        return ops.ndtr(-self._in_scales(x - self.loc))
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return ops.log_ndtr(-self._in_scales(x - self.loc))
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        return self.loc + self.scale * ops.ndtri(x)
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return self.loc
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return self.loc
+
+    @fused_property
+    def stddev(self: Traced) -> Expr:
+        return self.scale
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        return self.scale**2
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        return self.log_scale + (0.5 + LOG_SQRT_2PI)
+
+    @fused
+    def _from_noise(self: Traced, noise: Expr) -> Expr:
+        return ops.finite(self.loc + ops.weighted(noise, self.scale))
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        return self._from_noise(noise.normal(shape, self._parameters.dtype))
+
+
+def _scale_ratio(p: Traced, q: Traced) -> tuple[Expr, Expr]:
+    """The squared ratio of the scales less 1, and the logarithm of the ratio."""
+    if "scale" in p.given and "scale" in q.given:
+        ratio = p.scale / q.scale
+        return (ratio - 1) * (ratio + 1), ops.log_ratio(p.scale, q.scale)
+    log_ratio = p.log_scale - q.log_scale
+    return ops.expm1(2 * log_ratio), log_ratio
+
+
+@register_kl(Normal, Normal)
+@fused_kl
+def _kl_normal_normal(p: Traced, q: Traced) -> Expr:
+    excess, log_ratio = _scale_ratio(p, q)
+    z = q._in_scales(p.loc - q.loc)
+    return ops.maximum(0.5 * excess - log_ratio, 0) + 0.5 * z * z
+
+
+@_kl_normal_normal.partials
+def _(p: Traced, q: Traced) -> tuple[dict[str, Any], dict[str, Any]]:
+    excess, _ = _scale_ratio(p, q)
+    z = q._in_scales(p.loc - q.loc)
+    by_loc, by_log_scale = q._in_scales(z), -(excess + z * z)
+    return (
+        {"loc": by_loc, "log_scale": excess, "scale": excess / p.scale},
+        {"loc": -by_loc, "log_scale": by_log_scale, "scale": by_log_scale / q.scale},
+    )

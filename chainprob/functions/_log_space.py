@@ -1,0 +1,40 @@
+"""Moving between probabilities and their logarithms, with a gradient of 0 at ``-inf``."""
+
+import numpy as np
+from chainer import Variable
+
+from chainprob.functions._elementwise import node_for, sum_last
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import INF
+
+
+@formula
+def _safe_log(x: Expr) -> Expr:
+    return ops.where(x == 0, -INF, ops.log(x))
+
+
+@formula
+def _without_slope_at_zero(log_p: Expr) -> Expr:
+    return ops.where(log_p == -INF, -INF, log_p)
+
+
+def safe_exp(x: Variable) -> Variable:
+    """``exp(x)``, with no warning on overflow."""
+    return node_for(ops.exp).over([x])
+
+
+def safe_log(x: Variable) -> Variable:
+    return node_for(_safe_log).over([x])
+
+
+def without_slope_at_zero(log_p: Variable) -> Variable:
+    """Stop the gradient wherever the probability is 0."""
+    on_host = isinstance(log_p.array, np.ndarray)
+    if not log_p.requires_grad or (on_host and not np.count_nonzero(log_p.array == -INF)):
+        return log_p
+    return node_for(_without_slope_at_zero).over([log_p])
+
+
+def joint_log(log_p: Variable, ndim: int) -> Variable:
+    """Sum the last axes. One impossible part leaves the others with no gradient."""
+    return without_slope_at_zero(sum_last(log_p, ndim)) if ndim else log_p
