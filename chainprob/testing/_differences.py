@@ -34,12 +34,20 @@ class Line:
         y: The value at `x`.
         eps: The relative precision of each output.
         x_eps: The relative precision with which the function reads its argument.
+        unit: How far along the line the inputs have moved by at most 1.
     """
 
     def __init__(
-        self, at: Callable[[float], ndarray], x: float, y: ndarray, eps: ndarray, x_eps: float
+        self,
+        at: Callable[[float], ndarray],
+        x: float,
+        y: ndarray,
+        eps: ndarray,
+        x_eps: float,
+        unit: float = 1.0,
     ):
         self.at, self.x, self.y, self.eps, self.x_eps = at, x, y, eps, x_eps
+        self.unit = unit
         self.usual_step = x_eps ** (1 / 3) * (abs(x) or 1.0)
         self.large_step = max(abs(x), 1.0) / 128
 
@@ -87,7 +95,7 @@ class Line:
 
     def _noise(self, plain: ndarray, values: ndarray, steps: ndarray) -> ndarray:
         """Measures each output's rounding error, which cancellation makes exceed its last digit."""
-        limit = self.x_eps ** (1 / 3) * min(self._size(), 1.0)
+        limit = self.x_eps ** (1 / 3) * min(self._size(), self.unit)
         count = max(int((steps <= limit).sum()) - 2, 3)
         wobble = abs(numpy.diff(values, axis=0)) * steps[:-2]
         # Curvature, unlike noise, grows steeply from rung to rung. Stop where it sets in.
@@ -96,13 +104,13 @@ class Line:
         curved[1:-1] = numpy.logical_or.accumulate(steep[:-1] & steep[1:])
         curved[:3] = False
         noise = numpy.fmax.reduce(numpy.where(curved, 0, wobble)[:count], axis=0)
-        # An output that has hardly moved shows little. It may be a difference of ordinary numbers.
-        still = ~(abs(plain[: count - 1]) > 0).any(axis=0)
-        noise = numpy.where(still, numpy.maximum(noise, self.eps), noise)
         # A jump at x looks like noise on every rung, and would excuse any gradient.
         travel = numpy.fmax.reduce(abs(plain) * steps, axis=0)
         large = noise > numpy.sqrt(self.eps) * numpy.maximum(abs(self.y), 1.0)
-        return numpy.where(large & (noise > travel / 100), numpy.nan, noise)
+        noise[large & (noise > travel / 100)] = numpy.nan
+        # An output that has hardly moved shows little. It may be a difference of ordinary numbers.
+        still = ~(abs(plain[: count - 1]) > 0).any(axis=0)
+        return numpy.where(still, numpy.maximum(noise, self.eps * max(abs(self.x), 1.0)), noise)
 
     def _size(self) -> float:
         return abs(self.x) or 1e-6  # Zero has no scale, so allow for a small one.

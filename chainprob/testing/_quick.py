@@ -81,6 +81,13 @@ def _check_direction(target: Target, rng: Any, rtol: float, atol: float) -> None
     signs = [random_weights(rng, x.shape) * numpy.isfinite(x) for x in target.point]
     # Moving each element in proportion to its size keeps its sign, and usually suits its scale.
     sizes = [numpy.where((x == 0) | ~numpy.isfinite(x), 1, x) for x in target.point]
+    # Tiny inputs, as in exp(1e-12), may move too little that way to show any slope.
+    attempts = [sizes]
+    if any(0 < abs(size).max(initial=0) < 1e-3 for size in sizes):
+        attempts.append([numpy.maximum(abs(size), 1) for size in sizes])
+
+    # Float32 needs steps long enough to cross the kinks of a ReLU network, which biases them.
+    margin = 1 if all(x.dtype == numpy.float64 for x in target.point) else 4
 
     def project(slope: Slope) -> Slope:
         # The outputs round independently, so their errors add in quadrature.
@@ -90,7 +97,7 @@ def _check_direction(target: Target, rng: Any, rtol: float, atol: float) -> None
     def refute(moving: list[bool]) -> tuple[float, Slope] | None:
         """Returns backward's slope and the measured one, if they differ."""
         defined = False
-        for scales in (sizes, [1.0] * len(sizes)):
+        for scales in attempts:
             direction = [d * s * m for d, s, m in zip(signs, scales, moving, strict=True)]
             pairs = zip(grads, direction, strict=True)
             claim = float(sum(grad @ d.ravel() for grad, d in pairs if grad is not None))
@@ -98,9 +105,8 @@ def _check_direction(target: Target, rng: Any, rtol: float, atol: float) -> None
             right, slope = confirms(line, numpy.array([claim]), project, rtol, atol)
             if not right:
                 slope = project(line.slope())
-                if abs(claim - slope.value) > atol + rtol * abs(slope.value) + slope.error:
+                if abs(claim - slope.value) > atol + rtol * abs(slope.value) + margin * slope.error:
                     return claim, slope
-            # A vague result may only mean that the inputs are far smaller than their scale.
             if slope.error < 1e-3 * abs(slope.value):
                 return None
             defined = defined or not numpy.isnan(slope.value[0])

@@ -107,8 +107,9 @@ class Target:
             pairs = zip(self.point, direction, strict=True)
             return self.evaluate([numpy.asarray(x + (t - 1) * d, x.dtype) for x, d in pairs])
 
+        speed = abs(join(direction)).max(initial=1)
         # The point sits at t = 1, where steps in t round as relative steps in the inputs do.
-        return Line(at, 1.0, self.y, self.eps, self.x_eps)
+        return Line(at, 1.0, self.y, self.eps, self.x_eps, 1 / speed)
 
     def backward(self, call: Call, upstream: ndarray) -> list[ndarray | None]:
         """Returns each input's gradient, given one upstream vector for all the outputs."""

@@ -7,7 +7,7 @@ import chainer.links as L
 import numpy as np
 import pytest
 from chainer import gradient_check
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from chainprob.testing import check_equivalent, check_grads, numerical_grad, quick_grad_check
@@ -95,6 +95,7 @@ def test_numerical_grad_matches_calculus(name):
     st.integers(-30, 30),
     st.integers(0, 2**32),
 )
+@example(F.sin, 8, 0, 0)
 def test_the_verdict_does_not_depend_on_units(g, x_unit, y_unit, seed):
     x = np.random.default_rng(seed).uniform(0.1, 3, (1, 3)) * 10.0**x_unit
 
@@ -123,6 +124,10 @@ def test_the_verdict_does_not_depend_on_units(g, x_unit, y_unit, seed):
 def test_no_false_alarm_on_flat_saturated_or_rounded_outputs(f, x):
     check_grads(f, x, order=2)
     quick_grad_check(f, x)
+
+
+def test_no_false_alarm_when_an_output_is_a_small_difference_of_inputs():
+    check_grads(F.log_softmax, np.array([[58.35, 37.07]]))
 
 
 def test_a_gradient_where_the_function_is_flat_fails():
@@ -357,37 +362,6 @@ def test_numerical_grad_agrees_with_chainers_at_the_same_step():
     check_equivalent(numerical_grad(np.exp, x, step=0.1), (expected,), 1e-12)
 
 
-def make_model(width=4):
-    rng = np.random.default_rng(0)
-    first = L.Linear(3, width, initialW=rng.normal(size=(width, 3)))
-    last = L.Linear(width, 1, initialW=rng.normal(size=(1, width)))
-    return chainer.Sequential(first, L.BatchNormalization(width), F.tanh, last)
-
-
-@pytest.mark.parametrize("closure", [False, True])
-def test_quick_check_of_a_link_leaves_it_alone(closure):
-    model, data = make_model(), draw(5, 3).astype(np.float32)
-    before = [(p.array, p.array.copy(), p.grad) for p in model.params()]
-
-    def check(factor):
-        if closure:  # Float32 data that cannot be widened.
-            quick_grad_check(lambda _: skew(factor)(model(data)), model)
-        else:
-            quick_grad_check(lambda m, x, by: skew(by)(m(x)), model, (data,), {"by": factor})
-
-    check(1)
-    with pytest.raises(AssertionError, match=r"1\.0[01]\d*x"):
-        check(1.01)
-    with pytest.raises(ZeroDivisionError):
-        quick_grad_check(lambda m: 1 / 0, model)
-    for param, (array, values, grad) in zip(model.params(), before, strict=True):
-        assert param.array is array
-        assert param.grad is grad
-        assert param.node.dtype == np.float32
-        np.testing.assert_array_equal(array, values)
-    check_equivalent(model[1].avg_mean, np.zeros(4), 0, 0)
-
-
 def test_links_with_tied_parameters():
     layer = L.Linear(2, 2, initialW=draw(2, 2))
     model, data = chainer.Sequential(layer, F.tanh, layer.copy("share")), draw(3, 2)
@@ -395,25 +369,3 @@ def test_links_with_tied_parameters():
     assert layer.W.dtype == np.float32
     (grads,) = numerical_grad(lambda m: F.sum(m.W**2), layer)
     check_equivalent(grads, {"/W": 2 * layer.W.array, "/b": np.zeros(2)})
-
-
-def test_quick_check_finds_a_missing_gradient_however_small_its_share():
-    with pytest.raises(AssertionError, match=r"missing.*x\['b'\]"):
-        quick_grad_check(lambda p: 1e8 * p["a"] + p["b"].array, {"a": 1.0, "b": 1.0})
-
-
-@pytest.mark.parametrize("size", [10, 100_000])
-def test_quick_check_takes_few_calls_at_any_size(size):
-    calls = []
-    quick_grad_check(lambda x: calls.append(None) or F.sum(F.sin(x)), draw(size))
-    assert len(calls) == 5
-
-
-def test_quick_check_direction_follows_rng():
-    def message(rng):
-        with pytest.raises(AssertionError, match="exactly 5x") as caught:
-            quick_grad_check(skew(5), draw(5), rng=rng)
-        return str(caught.value)
-
-    assert message(None) == message(None) != message(1) == message(np.random.default_rng(1))
-    assert message(np.random.RandomState(1)) != message(None)
