@@ -13,7 +13,7 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob.kernels._layout import Shape, without_repeats
+from chainprob.kernels._layout import LOADABLE, Shape, without_repeats
 from chainprob.kernels._run import cast
 
 ArrayLike: TypeAlias = Any
@@ -46,9 +46,23 @@ class _SwapBytes(chainer.FunctionNode):
         return _SwapBytes().apply(upstream)
 
 
+def new_variable(array: Any, requires_grad: bool) -> Variable:
+    """``Variable(array)`` at half the cost, for an array that is known to be sound."""
+    return Variable._init_unchecked(array, requires_grad=requires_grad, is_chainerx_array=False)
+
+
+def is_plain(array: Any) -> bool:
+    """The common case, which needs no further check."""
+    return type(array) is np.ndarray and array.dtype in LOADABLE
+
+
 def read(value: ArrayLike, what: str) -> Given:
     """Check ``value``, which ``what`` names in errors. Arrays are shared, not copied."""
+    if is_plain(value):
+        return new_variable(value, False)
     if isinstance(value, Variable):
+        if is_plain(value.raw_array):
+            return value
         if value.array is None:
             raise ValueError(f"{what} is a Variable with no array: initialise it first")
         check_array(value.array, what)
@@ -169,7 +183,7 @@ def constant(array: np.ndarray, device: Any) -> Variable:
             # A scalar travels as a kernel argument, with no copy to wait for.
             xp = device.xp
             array = xp.asarray(array) if array.ndim else xp.full((), array.item(), array.dtype)
-    return Variable(array, requires_grad=False)
+    return new_variable(array, False)
 
 
 def as_float(value: Given, dtype: np.dtype, device: Any) -> Variable:

@@ -47,6 +47,14 @@ FITS = [
         8,
     ),
     Fit(
+        "LOG_WIDE",
+        "the same, for |s| <= 1/3",
+        lambda w: 2 * mp.hyp2f1(1, 1.5, 2.5, w) / 3,
+        0,
+        0.11112,
+        4,
+    ),
+    Fit(
         "ERFCX",
         "(1 + 2 x) erfcx(x) in (x - 3) / (x + 3), for x >= 0",
         scaled_erfcx,

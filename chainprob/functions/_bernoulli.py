@@ -5,31 +5,40 @@ import functools
 from chainprob import constraints
 from chainprob.functions._elementwise import Elementwise
 from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._elementary import INF, NAN, log1p_of_fraction
 
 
 def _not_binary(x: Expr) -> Expr:
     return (x != 0) & (x != 1)
 
 
+@formula
+def _residual(logit: Expr, x: Expr) -> Expr:
+    """``x - sigmoid(logit)``, from the smaller of the two probabilities, to keep its digits."""
+    odds = ops.exp(-abs(logit))
+    lesser = odds / (1 + odds)
+    return ops.where(logit > 0, (x - 1) + lesser, x - lesser)
+
+
+_residual.partials(lambda logit, x: (-ops.sigmoid(logit) * ops.sigmoid(-logit), 1))
+
+
 @functools.cache
 def _from_logit(binary_check: bool, extreme_grad: str) -> Formula:
     @formula(logit=constraints.extended_real, x=constraints.extended_real)
     def bernoulli_log_prob(logit: Expr, x: Expr) -> Expr:
-        ordinary = ops.where(logit > 0, x - 1, x) * logit - ops.log1p(ops.exp(-abs(logit)))
+        ordinary = ops.where(logit > 0, x - 1, x) * logit - log1p_of_fraction(ops.exp(-abs(logit)))
         certain = ops.log(ops.where(logit > 0, x, 1 - x))
         value = ops.rarely(ops.isinf(logit), certain, ordinary)
         return ops.where(_not_binary(x), -INF, value) if binary_check else value
 
     @bernoulli_log_prob.partials
     def _(logit: Expr, x: Expr) -> tuple[Expr, Expr]:
-        # Subtracting the smaller of the two probabilities keeps its digits.
-        lesser = ops.sigmoid(ops.where(logit > 0, -logit, logit))
-        by_logit = ops.where(logit > 0, (x - 1) + lesser, x - lesser)
+        by_logit = _residual(logit, x)
         gap = ops.where(logit > 0, x, x - 1)
         by_x = ops.rarely(ops.isinf(logit), ops.where(gap == 0, 0, 1 / gap), logit)
         if extreme_grad == "nan":
-            by_logit = ops.where(ops.isinf(logit), NAN, by_logit)
+            by_logit = ops.rarely(ops.isinf(logit), NAN, by_logit)
         if binary_check:
             by_logit = ops.where(_not_binary(x), NAN if extreme_grad == "nan" else 0, by_logit)
             by_x = ops.where(_not_binary(x), 0, by_x)

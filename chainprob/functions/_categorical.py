@@ -12,7 +12,7 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob.functions._elementwise import node_for
-from chainprob.functions._node import Node
+from chainprob.functions._node import Node, reshape
 from chainprob.functions._softmax import log_share, normalise_rows
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
@@ -33,6 +33,10 @@ def row_indices(xp: Any, batch_shape: Shape) -> tuple[Any, ...]:
     )
 
 
+def _all_within(labels: np.ndarray, classes: int) -> bool:
+    return labels.size > 0 and labels.min() >= 0 and labels.max() < classes
+
+
 class Labels:
     """Data read as class labels for a table of shape (..., classes)."""
 
@@ -43,11 +47,14 @@ class Labels:
         self.table_shape = table_shape
         self.shape = _arrays.broadcast_shape(owner, {"x": x.shape, "batch shape": table_shape[:-1]})
         with chainer.backends.cuda.get_device_from_array(x):
-            x = cast(x, _FLOAT64)
-            valid = (x >= 0) & (x < table_shape[-1]) & (xp.floor(x) == x)
-            self.labels = xp.where(valid, x, 0).astype(np.int64)
-            # Added to a log-probability: 0 for a class, NaN for NaN, -inf for anything else.
-            self.penalty = xp.where(valid, 0, xp.where(x == x, -INF, NAN))
+            if xp is np and x.dtype.kind == "i" and _all_within(x, table_shape[-1]):
+                self.labels, self.penalty = x.copy(), np.zeros((), np.float32)
+            else:
+                x = cast(x, _FLOAT64)
+                valid = (x >= 0) & (x < table_shape[-1]) & (xp.floor(x) == x)
+                self.labels = xp.where(valid, x, 0).astype(np.int64)
+                # Added to a log-probability: 0 for a class, NaN for NaN, -inf for anything else.
+                self.penalty = xp.where(valid, 0, xp.where(x == x, -INF, NAN))
             self.index = (*row_indices(xp, table_shape[:-1]), self.labels)
 
     def read(self, table: Any) -> Any:
@@ -150,7 +157,7 @@ class CategoricalLogProb(Node):
         hit = node_for(_effective_weight).over((by_score, self.score), dtype=log_total.dtype)
         if hit.size == log_total.size and logit.shape[-1] <= _EXACT_IN_FLOAT32:
             # With one label to a row, the kernel finds it by comparison: no one-hot array.
-            weight = F.reshape(hit, log_total.shape)
+            weight = reshape(hit, log_total.shape)
             label = xp.broadcast_to(labels.labels, labels.shape).reshape(log_total.shape)
             column = xp.arange(logit.shape[-1], dtype=np.float32)
             rule, hits = _categorical_log_prob_grad, [weight, label, column]

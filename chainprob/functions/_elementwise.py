@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import chainer
 import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
-from chainprob.functions._node import Node
+from chainprob.functions._node import Node, is_observed
 from chainprob.kernels import Formula, formula
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
@@ -53,7 +54,13 @@ class _Kernel(Node):
         if not wanted or not present:
             return [None] * len(indexes)
         node = named(_Gradient, f"{type(self).__name__}Grad")(self, wanted, tuple(present))
-        found = dict(zip(wanted, node.apply((*inputs, *present.values())), strict=True))
+        operands = (*inputs, *present.values())
+        if chainer.config.enable_backprop or is_observed(node):
+            gradients = node.apply(operands)
+        else:  # nobody will look at the node, so spare the cost of applying it
+            arrays = node.compute([operand.array for operand in operands])
+            gradients = [_arrays.new_variable(array, False) for array in arrays]
+        found = dict(zip(wanted, gradients, strict=True))
         return [found.get(i) for i in indexes]
 
 
@@ -68,6 +75,9 @@ class _Gradient(_Kernel):
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         self.keep_inputs(inputs)
+        return self.compute(inputs)
+
+    def compute(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         framed = list(map(_reshaped, inputs, self.input_frames))
         dtypes = [inputs[i].dtype for i in self.wanted]
         gradients = run(self.program, framed, self.dtype, self.shape, self.output_frames, dtypes)

@@ -55,7 +55,7 @@ def _toolchain() -> str:
     """Everything besides the program that shapes the machine code."""
     here = Path(__file__).parent
     digest = hashlib.sha256()
-    for name in ("_disk_cache.py", "_loop_nest.py", "_simd.py"):
+    for name in ("_disk_cache.py", "_loop_nest.py", "_loops.py", "_simd.py"):
         digest.update((here / name).read_bytes())
     cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     features = numba.core.codegen.get_host_cpu_features(), numba.config.CPU_FEATURES

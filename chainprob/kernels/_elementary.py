@@ -50,7 +50,7 @@ def isinf(x: Expr) -> Expr:
     return abs(x) == INF
 
 
-def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+def horner(x: Expr, coefficients: Sequence[Operand]) -> Expr:
     """A polynomial, highest power first."""
     total = number(coefficients[0])
     for coefficient in coefficients[1:]:
@@ -59,7 +59,13 @@ def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def fitted(x: Expr, pair: Sequence[Sequence[float]]) -> Expr:
-    return by_precision(horner(x, pair[0]), horner(x, pair[1]))
+    """A polynomial from ``_coefficients``. Taking terms in pairs halves the chain of waits."""
+
+    def in_pairs(c: Sequence[float]) -> Expr:
+        odd = len(c) % 2
+        return horner(x * x, [*c[:odd], *(fma(x, *c[i : i + 2]) for i in range(odd, len(c), 2))])
+
+    return by_precision(in_pairs(pair[0]), in_pairs(pair[1]))
 
 
 @formula
@@ -94,19 +100,24 @@ def in_float64(x: Expr) -> Expr:
     return x
 
 
+def _split_exp(x: Expr) -> tuple[Expr, Expr]:
+    """Return a small ``m`` and a whole ``n`` with ``exp(x) = (1 + m) * 2**n``."""
+    n = floor(fma(x, 1 / math.log(2), 0.5))
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return fma(r * r, fitted(r, _coefficients.EXP), r), n
+
+
 @formula
 def exp(x: Expr) -> Expr:
     """The exponential."""
-    vanishes = x < by_precision(-103.98, -745.14)
+    reduced, n = _split_exp(x)
+    ordinary = fma(reduced, node(e.POWER_OF_TWO, n), node(e.POWER_OF_TWO, n))
     # Lanes that vanish are moved to 0, because arithmetic that underflows is slow on x86.
-    x = minimum(where(vanishes, 0, x), by_precision(89, 710))
-    n = floor(fma(x, 1 / math.log(2), 0.5))
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    reduced = fma(r * r, fitted(r, _coefficients.EXP), r) + 1
+    vanishes = x < by_precision(-103.98, -745.14)
+    reduced, n = _split_exp(minimum(where(vanishes, 0, x), by_precision(89, 710)))
     half = floor(0.5 * n)
-    in_two_steps = reduced * node(e.POWER_OF_TWO, half) * node(e.POWER_OF_TWO, n - half)
-    at_once = reduced * node(e.POWER_OF_TWO, n)
-    return where(vanishes, 0, rarely(abs(n) > by_precision(126, 1022), in_two_steps, at_once))
+    in_two_steps = (1 + reduced) * node(e.POWER_OF_TWO, half) * node(e.POWER_OF_TWO, n - half)
+    return rarely(abs(x) > by_precision(87, 708), where(vanishes, 0, in_two_steps), ordinary)
 
 
 @formula
@@ -127,10 +138,11 @@ def _log_of_normal(x: Expr, shift: Operand) -> Expr:
 @formula
 def log(x: Expr) -> Expr:
     """The natural logarithm."""
-    normal = (x >= by_precision(2.0**-126, 2.0**-1022)) & (x < INF)
-    subnormal = _log_of_normal(x * 2.0**60, 60)
-    special = where(x > 0, where(x == INF, x, subnormal), where(x == 0, -INF, NAN))
-    return rarely(~normal, special, _log_of_normal(x, 0))
+    rescaled = _log_of_normal(where(x < 1, x * 2.0**60, x), where(x < 1, 60, 0))
+    special = where(x > 0, where(x == INF, x, rescaled), where(x == 0, -INF, NAN))
+    # Zero, subnormals, negatives, infinity and NaN all show an extreme exponent.
+    unusual = abs(node(e.EXPONENT, x)) > by_precision(125, 1021)
+    return rarely(unusual, special, _log_of_normal(x, 0))
 
 
 @formula
@@ -142,6 +154,14 @@ def log1p(x: Expr) -> Expr:
     return log(u) + where(abs(x) < 1, rounded_off * (2 - u), 0)
 
 
+@formula
+def log1p_of_fraction(x: Expr) -> Expr:
+    """A cheaper ``log1p`` for ``0 <= x <= 1``."""
+    s = x / (2 + x)
+    return fma(s, fma(s * s, fitted(s * s, _coefficients.LOG_WIDE), -x), x)
+
+
+log1p_of_fraction.partials(lambda x: 1 / (1 + x))
 exp.partials(exp)
 expm1.partials(exp)
 log.partials(lambda x: 1 / x)

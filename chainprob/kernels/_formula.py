@@ -90,7 +90,7 @@ class Formula(Op):
         checks = [domain.holds(named[name]) for name, domain in self.domain.items()]
         if not checks:
             return number(value)
-        return where(functools.reduce(Expr.__and__, checks), value, math.nan)
+        return rarely(~functools.reduce(Expr.__and__, checks), math.nan, value)
 
 
 @overload
@@ -131,13 +131,15 @@ def by_precision(single: Operand, double: Operand) -> Expr:
 @formula
 def weighted(weight: Expr, value: Expr) -> Expr:
     """``weight * value``, and 0 where the weight is 0, even if the value is infinite or NaN."""
-    return where(weight == 0, 0, weight * value)
+    product = weight * value
+    return rarely(product != product, where(weight == 0, 0, product), product)
 
 
 @formula
 def times(a: Expr, b: Expr) -> Expr:
     """``a * b``, and 0 where either is 0."""
-    return where((a == 0) | (b == 0), 0, a * b)
+    product = a * b
+    return rarely(product != product, where((a == 0) | (b == 0), 0, product), product)
 
 
 weighted.partials(lambda weight, value: (value, weight))

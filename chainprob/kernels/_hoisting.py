@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from chainprob.kernels import _expr as e
 from chainprob.kernels._elementary import maximum, minimum
 from chainprob.kernels._expr import Expr
-from chainprob.kernels._formula import Formula, times
+from chainprob.kernels._formula import Formula
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import ROW_OPS, Program
 
@@ -57,4 +57,4 @@ def hoist(
 
 
 def _is_costly(expr: Expr) -> bool:
-    return isinstance(expr.op, Formula) and expr.op not in (times, maximum, minimum)
+    return isinstance(expr.op, Formula) and expr.op not in (maximum, minimum)

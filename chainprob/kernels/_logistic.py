@@ -2,7 +2,7 @@
 
 import math
 
-from chainprob.kernels._elementary import INF, exp, expm1, log, log1p, maximum
+from chainprob.kernels._elementary import INF, exp, expm1, log, log1p, log1p_of_fraction, maximum
 from chainprob.kernels._expr import Expr
 from chainprob.kernels._formula import formula, rarely, where
 
@@ -18,7 +18,7 @@ def sigmoid(x: Expr) -> Expr:
 @formula
 def softplus(x: Expr) -> Expr:
     """``log(1 + exp(x))``."""
-    return maximum(x, 0) + log1p(exp(-abs(x)))
+    return maximum(x, 0) + log1p_of_fraction(exp(-abs(x)))
 
 
 @formula

@@ -1,16 +1,17 @@
 """Write the loops that carry a program over strided arrays, as the body of a Numba function.
 
 The function reads a plan, an int64 array: the next part to claim, the count of parts finished,
-the count of parts, and then each part. A part is a table with a row of loop lengths and, for each
-operand, a row of byte strides followed by its address. Every thread calls the same function on
-the same plan, and claims parts until none is left.
+the count of parts, each part, and each operand's address. A part is a table with a row of loop
+lengths and, for each operand, a row of byte strides followed by an offset. Every thread calls the
+same function on the same plan, and claims parts until none is left.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +23,12 @@ from chainprob.kernels._expr import Expr
 from chainprob.kernels._program import Program
 from chainprob.kernels._simd import I1, I32, I64, Vectors, scalar_type, type_suffix
 
-HEADER = 3
+_HEADER = 3
 _FLOAT64 = np.dtype("float64")
 _SPINS = 200_000
+
+Sink = Callable[[Any, Any, Any], None]
+"""Takes a vector of results, its index in the row, and its mask if it has one."""
 
 
 class Access(NamedTuple):
@@ -41,19 +45,11 @@ class Nest(NamedTuple):
     operands: tuple[Access, ...]
 
 
-class _Step(NamedTuple):
-    """One trip of the innermost loop."""
-
-    index: ir.Value
-    live: ir.Value
-    full: ir.Value
-
-
 def write(builder: ir.IRBuilder, plan_address: ir.Value, program: Program, nest: Nest) -> ir.Value:
     """Emit the whole function. It returns whether every part has finished."""
     b = builder
     plan = b.inttoptr(plan_address, I64.as_pointer())
-    next_part, finished, count_at = (b.gep(plan, [I64(slot)]) for slot in range(HEADER))
+    next_part, finished, count_at = (b.gep(plan, [I64(slot)]) for slot in range(_HEADER))
     count = b.load(count_at)
     claim, work, wait = (b.append_basic_block(name) for name in ("claim", "work", "wait"))
     b.branch(claim)
@@ -63,13 +59,18 @@ def write(builder: ir.IRBuilder, plan_address: ir.Value, program: Program, nest:
 
     b.position_at_end(work)
     width = nest.depth + 1
-    start = b.gep(plan, [b.add(I64(HEADER), b.mul(part, I64(width * (1 + len(nest.operands)))))])
+    start, bases = (
+        b.gep(plan, [b.add(I64(_HEADER), b.mul(skipped, I64(width * (1 + len(nest.operands)))))])
+        for skipped in (part, count)
+    )
     table = [
         [b.load(b.gep(start, [I64(row * width + column)])) for column in range(width)]
         for row in range(1 + len(nest.operands))
     ]
     with contextlib.ExitStack() as loops:
-        addresses = [row[-1] for row in table[1:]]
+        addresses = [
+            b.add(b.load(b.gep(bases, [I64(slot)])), row[-1]) for slot, row in enumerate(table[1:])
+        ]
         for axis in range(nest.depth - 1):
             index = loops.enter_context(cgutils.for_range(b, table[0][axis])).index
             addresses = [
@@ -114,11 +115,12 @@ class _Row:
             if (access := self.operands[x.payload]).walk == "fixed":
                 scalar = b.load(self._scalar_pointer(x.payload), align=1)
                 self.known[x] = v.splat(v.cast(scalar, access.dtype, v.working))
-        for reduction in program.reductions:
-            total = _Total(v, reduction.op)
-            with self._sweep(reduction.args) as (step, (value,)):
-                total.include(value, step.live)
-            self.known[reduction] = v.splat(v.cast(total.finish(), total.dtype, v.working))
+        while pending := [r for r in program.reductions if r not in self.known]:
+            ready = [r for r in pending if not set(pending) & set(e.schedule(r.args, self.known))]
+            totals = [_Total(v, reduction.op) for reduction in ready]
+            self._sweep([reduction.args[0] for reduction in ready], [t.include for t in totals])
+            for reduction, total in zip(ready, totals, strict=True):
+                self.known[reduction] = v.splat(v.cast(total.finish(), total.dtype, v.working))
 
         swept = {}
         for slot, (output, per_row) in enumerate(
@@ -138,50 +140,52 @@ class _Row:
             for slot in outputs
             if self.operands[slot].walk == "fixed"
         }
-        with self._sweep(list(outputs.values())) as (step, values):
-            stored = dict(zip(outputs, values, strict=True))
-            for slot, total in totals.items():
-                total.include(stored.pop(slot), step.live)
-
-            def store_all(mask: ir.Value | None) -> list[Any]:
-                for slot, value in stored.items():
-                    self._store(slot, value, step.index, mask)
-                return []
-
-            self._full_or_masked(step, store_all)
+        sinks = [
+            totals[slot].include if slot in totals else functools.partial(self._store, slot)
+            for slot in outputs
+        ]
+        self._sweep(list(outputs.values()), sinks)
         for slot, total in totals.items():
             self._store_scalar(slot, total.finish(), total.dtype)
 
-    @contextlib.contextmanager
-    def _sweep(self, roots: Sequence[Expr]) -> Iterator[tuple[_Step, list[Any]]]:
+    def _sweep(self, roots: Sequence[Expr], sinks: Sequence[Sink]) -> None:
+        """Loop along the row, and hand each root's value to its sink.
+
+        A whole vector first tries the ordinary formula, with no masks and one branch. A vector
+        that needs a rare branch, like the row's ragged end, goes through the general code.
+        """
         b, v = self.b, self.v
-        inputs = [x for x in e.schedule(roots, self.known) if x.op is e.INPUT]
+
+        def loaded(index: ir.Value, mask: ir.Value | None) -> dict[Expr, Any]:
+            known = dict(self.known)
+            for x in e.schedule(roots, self.known):
+                if x.op is e.INPUT:
+                    value = self._load(x.payload, index, mask)
+                    known[x] = v.cast(value, self.operands[x.payload].dtype, v.working)
+            return known
+
         with cgutils.for_range_slice(b, I64(0), self.length, I64(v.lanes)) as (index, _):
+            whole, ordinary, general, done = (b.append_basic_block() for _ in range(4))
             left = b.sub(self.length, index)
             full = b.icmp_signed(">=", left, I64(v.lanes))
+            b.cbranch(full, whole, general).set_weights([999, 1])
+
+            b.position_at_end(whole)
+            values, wrong = v.speculate(roots, loaded(index, None))
+            b.cbranch(v.any(wrong), general, ordinary).set_weights([1, 999])
+            b.position_at_end(ordinary)
+            for sink, value in zip(sinks, values, strict=True):
+                sink(value, index, None)
+            b.branch(done)
+
+            b.position_at_end(general)
             filled = v.splat(b.trunc(b.select(full, I64(v.lanes), left), I32))
             live = b.icmp_signed("<", ir.Constant(v.of(I32), list(range(v.lanes))), filled)
-            step = _Step(index, live, full)
-            loaded = self._full_or_masked(
-                step, lambda mask: [self._load(x.payload, index, mask) for x in inputs]
-            )
-            known = dict(self.known)
-            for x, value in zip(inputs, loaded, strict=True):
-                known[x] = v.cast(value, self.operands[x.payload].dtype, v.working)
-            yield step, v.evaluate(roots, known, live)
-
-    def _full_or_masked(self, step: _Step, emit: Callable[[Any], list[Any]]) -> list[Any]:
-        """Masked memory access is slow on some CPUs, so only a row's last vector uses it."""
-        b, arms = self.b, []
-        with b.if_else(step.full, likely=True) as branches:
-            for branch, mask in zip(branches, (None, step.live), strict=True):
-                with branch:
-                    arms.append((emit(mask), b.block))
-        merged = [b.phi(value.type) for value in arms[0][0]]
-        for values, block in arms:
-            for phi, value in zip(merged, values, strict=True):
-                phi.add_incoming(value, block)
-        return merged
+            values = v.evaluate(roots, loaded(index, live), live)
+            for sink, value in zip(sinks, values, strict=True):
+                sink(value, index, live)
+            b.branch(done)
+            b.position_at_end(done)
 
     def _scalar_pointer(self, slot: int) -> ir.Value:
         kind = scalar_type(self.operands[slot].dtype)
@@ -244,9 +248,10 @@ class _Total:
         b = self.v.builder
         return b.fadd(a, c) if self.sums else b.select(b.fcmp_ordered(">", c, a), c, a)
 
-    def include(self, value: ir.Value, live: ir.Value) -> None:
-        b = self.v.builder
-        value = b.select(live, self.v.cast(value, self.v.working, self.dtype), self.neutral)
+    def include(self, value: ir.Value, index: ir.Value, mask: ir.Value | None) -> None:
+        b, value = self.v.builder, self.v.cast(value, self.v.working, self.dtype)
+        if mask is not None:
+            value = b.select(mask, value, self.neutral)
         b.store(self._combine(b.load(self.slot), value), self.slot)
 
     def finish(self) -> ir.Value:

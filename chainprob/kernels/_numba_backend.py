@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from chainprob.kernels._program import Program
 from chainprob.kernels._run import COMPILE_THRESHOLD
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
-_PART_SIZE, _MAX_PARTS = 32768, 32
+_PART_SIZE, _MAX_PARTS = 65536, 32
 _MIN_DEPTH = 3  # most layouts then share one compiled nest
 _SHORT_ROW = 4
 
@@ -32,8 +33,8 @@ class _Recipe(NamedTuple):
 
     early: list[tuple[Program, Shape, list[int]]]
     loop: Callable[[int], bool]
-    plan: Any
-    address_slots: Any
+    plan: array[int]
+    parts: int
     buffers: list[tuple[Shape, Access]]
     working: np.dtype
 
@@ -41,8 +42,8 @@ class _Recipe(NamedTuple):
 def run(
     program: Program, arrays: Sequence[Any], dtype: np.dtype, shape: Shape, targets: Sequence[Shape]
 ) -> list[Any]:
-    inputs = [_loadable(array) for array in arrays]
-    layouts = tuple((array.dtype, array.shape, array.strides) for array in inputs)
+    inputs = list(map(_loadable, arrays))
+    layouts = tuple((x.dtype, x.shape, x.strides) for x in inputs)
     recipe = _prepare(program, layouts, dtype, shape, tuple(targets))
     for early, own_shape, reads in recipe.early:
         backend = run if math.prod(own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
@@ -54,22 +55,25 @@ def run(
         for size, access in recipe.buffers
     ]
     operands = inputs + buffers
-    plan = recipe.plan.copy()
-    plan[recipe.address_slots] += [array.ctypes.data for array in operands]
-    _threads.share(recipe.loop, plan, len(recipe.address_slots), operands)
-    with np.errstate(all="ignore"):
-        return [
-            buffer if buffer.shape == target else np.asarray(buffer.sum(0))
-            for buffer, target in zip(buffers, targets, strict=True)
-        ]
+    plan = recipe.plan[:]
+    plan.extend([operand.ctypes.data for operand in operands])
+    _threads.share(recipe.loop, plan, recipe.parts, operands)
+    return list(map(_join_parts, buffers, targets))
 
 
-def _loadable(array: Any) -> Any:
-    if array.dtype in LOADABLE:
-        return np.asarray(array)
-    exact = _FLOAT32 if array.dtype.itemsize <= 2 else _FLOAT64
+def _join_parts(buffer: Any, target: Shape) -> Any:
+    if buffer.shape == target:
+        return buffer
     with np.errstate(all="ignore"):
-        return np.asarray(_layout.without_repeats(array), exact)
+        return np.asarray(buffer.sum(0))
+
+
+def _loadable(x: Any) -> Any:
+    if x.dtype in LOADABLE:
+        return np.asarray(x)
+    exact = _FLOAT32 if x.dtype.itemsize <= 2 else _FLOAT64
+    with np.errstate(all="ignore"):
+        return np.asarray(_layout.without_repeats(x), exact)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -117,13 +121,13 @@ def _prepare(
     }
     axis, parts = _choose_split(axes, totals, by_rows)
     private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
-    plan, address_slots = _make_plan(axes, axis, parts, private)
+    plan = _make_plan(axes, axis, parts, private)
     buffers = [
         ((parts, *target) if slot in private else target, accesses[slot])
         for slot, target in enumerate(targets, len(inputs))
     ]
     loop = _compile(main, Nest(working, len(axes), accesses))
-    return _Recipe(early, loop, plan, address_slots, buffers, working)
+    return _Recipe(early, loop, plan, parts, buffers, working)
 
 
 def _split(
@@ -158,7 +162,7 @@ def _choose_split(axes: Axes, totals: dict[int, int], by_rows: bool) -> tuple[in
     return axis, parts_along(axis)
 
 
-def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> tuple[Any, Any]:
+def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> array[int]:
     length, steps = axes[axis]
     bounds = np.arange(parts + 1) * length // parts
     if length >= 1024 * parts:
@@ -169,8 +173,7 @@ def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> tu
     table[:, 1:, -1] = np.outer(bounds[:-1], steps)
     for slot, count in private.items():
         table[:, 1 + slot, -1] = np.arange(parts) * count * _FLOAT64.itemsize
-    slots = _loop_nest.HEADER + np.arange(table.size).reshape(table.shape)[:, 1:, -1]
-    return np.concatenate([np.array([0, 0, parts], np.int64), table.ravel()]), slots
+    return array("q", [0, 0, parts, *table.ravel().tolist()])
 
 
 def _compile(program: Program, nest: Nest) -> Callable[[int], bool]:

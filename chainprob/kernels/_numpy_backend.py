@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainprob.kernels import _elementary, _formula, _gaussian
+from chainprob.kernels import _elementary, _gaussian
 from chainprob.kernels import _expr as e
 from chainprob.kernels._expr import Expr, Op
 from chainprob.kernels._layout import Shape, sum_to
@@ -34,23 +34,16 @@ NATIVE: dict[Op, str] = {
     e.WHERE: "np.where({}, {}, {})",
     e.ROW_SUM: "row_sum({}, shape)",
     e.ROW_MAX: "widen({}, shape).max(-1, keepdims=True, initial=-np.inf)",
-    _formula.times: "times({}, {})",
     _elementary.maximum: "np.maximum({}, {})",
     _elementary.minimum: "np.minimum({}, {})",
     _elementary.exp: "np.exp({})",
     _elementary.expm1: "np.expm1({})",
     _elementary.log: "np.log({})",
     _elementary.log1p: "np.log1p({})",
+    _elementary.log1p_of_fraction: "np.log1p({})",
     _gaussian.erfcx: "special.erfcx({})",
     _gaussian.ndtri: "special.ndtri({})",
 }
-
-
-def _times(a: Any, b: Any) -> Any:
-    product = a * b
-    if np.count_nonzero(product != product):
-        return np.where((a == 0) | (b == 0), np.zeros_like(product), product)
-    return product
 
 
 def _widen(x: Any, shape: Shape) -> Any:
@@ -69,7 +62,6 @@ class _Writer:
         self.lines: list[str] = []
         self.scope: dict[str, Any] = {
             "np": np,
-            "times": _times,
             "widen": _widen,
             "row_sum": _row_sum,
         }

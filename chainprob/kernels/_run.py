@@ -1,5 +1,6 @@
 """Choose the backend for a program, by a rule that depends only on the arrays and the config."""
 
+import functools
 import importlib
 import math
 import os
@@ -34,6 +35,11 @@ def use_compiled(size: int) -> bool:
     return backend == "numba" and size > 0
 
 
+@functools.cache
+def _backend(name: str) -> Any:
+    return importlib.import_module(f"chainprob.kernels._{name}_backend")
+
+
 def run(
     program: Program,
     arrays: Sequence[Any],
@@ -52,9 +58,9 @@ def run(
         targets = [(*shape[:-1], 1) if per_row else shape for per_row in program.per_row]
     backend: Any = _numpy_backend
     if not isinstance(arrays[0], np.ndarray | np.generic):
-        backend = importlib.import_module("chainprob.kernels._cuda_backend")
+        backend = _backend("cuda")
     elif use_compiled(math.prod(shape)):
-        backend = importlib.import_module("chainprob.kernels._numba_backend")
+        backend = _backend("numba")
     outputs = backend.run(program, arrays, dtype, shape, targets)
     return list(map(cast, outputs, dtypes or [dtype] * len(outputs)))
 

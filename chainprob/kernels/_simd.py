@@ -43,7 +43,7 @@ def type_suffix(kind: ir.Type) -> str:
 
 
 class Vectors:
-    """Builds operations on 64-byte vectors, which LLVM splits to fit narrower registers."""
+    """Builds operations on 64-byte vectors. Split over narrower registers, they hide latency."""
 
     def __init__(self, builder: ir.IRBuilder, working: np.dtype) -> None:
         self.builder = builder
@@ -93,6 +93,17 @@ class Vectors:
             else:
                 known[expr] = self._operation(expr, [known[arg] for arg in expr.args])
         return [known[root] for root in roots]
+
+    def speculate(self, roots: Sequence[Expr], known: dict[Expr, Any]) -> tuple[list[Any], Any]:
+        """Emit ``roots`` as if no rare branch were needed, and a mask of the lanes where one is."""
+        wrong = self.constant(self.of(I1), 0)
+        for expr in e.schedule(roots, known, e.eager_args):
+            args = [known[arg] for arg in e.eager_args(expr)]
+            if expr.op is e.RARELY:
+                wrong, known[expr] = self.builder.or_(wrong, args[0]), args[1]
+            else:
+                known[expr] = self._operation(expr, args)
+        return [known[root] for root in roots], wrong
 
     def _rarely(self, expr: Expr, known: dict[Expr, Any], live: ir.Value) -> ir.Value:
         b = self.builder

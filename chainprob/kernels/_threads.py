@@ -33,12 +33,8 @@ def _serve(jobs: queue.SimpleQueue[list[Any]]) -> None:
         del job
 
 
-def share(loop: Callable[[int], bool], plan: Any, parts: int, buffers: Any) -> None:
-    """Run ``loop`` on ``plan`` here and on idle workers, until all its parts have finished."""
-    address = plan.ctypes.data
+def _offer(job: list[Any], parts: int) -> None:
     helpers = min(parts, numba.config.NUMBA_NUM_THREADS) - 1
-    # The job keeps the memory alive for a worker even if this thread is interrupted.
-    job = [loop, address, plan, buffers]
     while len(_workers) < helpers:
         worker = threading.Thread(target=_serve, args=(_jobs,), name="chainprob", daemon=True)
         try:
@@ -48,6 +44,38 @@ def share(loop: Callable[[int], bool], plan: Any, parts: int, buffers: Any) -> N
         _workers.append(worker)
     for _ in range(min(helpers, len(_workers))):
         _jobs.put(job)
+
+
+def share(loop: Callable[[int], bool], plan: Any, parts: int, buffers: Any) -> None:
+    """Run ``loop`` on ``plan`` here and on idle workers, until all its parts have finished."""
+    address = plan.buffer_info()[0]
+    # The job keeps the memory alive for a worker even if this thread is interrupted.
+    job = [loop, address, plan, buffers]
+    _offer(job, parts)
     while not loop(address):
         time.sleep(1e-5)
     job[3] = None
+
+
+def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
+    """Call ``work(start, stop)`` on ``parts`` slices of ``range(count)``, on any idle threads."""
+    unclaimed = list(reversed(range(parts)))
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def claim_parts(_: Any = None) -> None:
+        while True:
+            try:
+                part = unclaimed.pop()
+            except IndexError:
+                return
+            try:
+                work(count * part // parts, count * (part + 1) // parts)
+                outcomes.put(None)
+            except BaseException as error:
+                outcomes.put(error)
+
+    _offer([claim_parts, None], parts)
+    claim_parts()
+    for error in [outcomes.get() for _ in range(parts)]:
+        if error is not None:
+            raise error
