@@ -1,0 +1,34 @@
+"""What the benchmark times: the same model, written once for each library.
+
+Each function takes the library's namespace, then the inputs, and returns an array. The harness
+sums it and differentiates by every input in ``wrt``.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Workload:
+    key: str
+    title: str
+    inputs: Callable[[np.random.Generator, int], dict[str, np.ndarray]]
+    """Takes a generator and a size multiplier."""
+    wrt: tuple[str, ...]
+    models: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """By library: chainprob, chainer, torch, jax. A library left out cannot run the workload."""
+
+
+def normal(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.standard_normal(shape, dtype=np.float32)
+
+
+def positive(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.uniform(0.5, 2, shape).astype(np.float32)
+
+
+def everywhere(model: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return dict.fromkeys(("chainprob", "chainer", "torch", "jax"), model)
