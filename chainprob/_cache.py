@@ -21,6 +21,13 @@ class _Cache(dict[Any, "_Entry"]):
         return dict, ()  # a copy starts empty, because a copied value has lost its graph
 
 
+class Holder:
+    """Marks a part of a distribution that keeps arrays, so that caches watch them."""
+
+    def forget(self) -> None:
+        """Drop whatever was derived from the arrays."""
+
+
 class _Source(NamedTuple):
     """An array that a cached value may have come from, as it stood then."""
 
@@ -52,7 +59,7 @@ def reachable(
     elif isinstance(value, list | tuple):
         if value and not isinstance(value[0], int | float):
             children = ((f"{name}[{index}]", item) for index, item in enumerate(value))
-    elif seen is None or hasattr(type(value), "clear_cache") or hasattr(value, "log_prob"):
+    elif seen is None or isinstance(value, chainer.Distribution | Holder):
         children = vars(value).items()
         yield name, value
     seen = set() if seen is None else seen

@@ -14,7 +14,7 @@ from chainer import Variable
 
 from chainprob import _arrays, _random, constraints
 from chainprob._arrays import ArrayLike
-from chainprob._cache import CACHE, cached_property, reachable
+from chainprob._cache import CACHE, Holder, cached_property, reachable
 from chainprob.functions._elementwise import elementwise
 from chainprob.functions._log_space import joint_log, safe_exp, safe_log
 from chainprob.kernels import formula, ops
@@ -71,8 +71,7 @@ class Distribution(chainer.Distribution):
     @property
     def xp(self) -> Any:
         """The array module of the parameters: ``numpy`` or ``cupy``."""
-        held = (value for _, value in reachable(self) if hasattr(value, "dtype"))
-        return chainer.backend.get_array_module(*held)
+        return chainer.backend.get_array_module(*(value for _, value in reachable(self)))
 
     @property
     def domain(self) -> constraints.Constraint:
@@ -213,9 +212,9 @@ class Distribution(chainer.Distribution):
     def clear_cache(self) -> None:
         """Forget every cached value. Call it after writing into a parameter's array."""
         for _, value in list(reachable(self)):
-            if hasattr(value, "__dict__") and not hasattr(value, "dtype"):
-                vars(value).pop(CACHE, None)
-                getattr(value, "_forget", lambda: None)()
+            getattr(value, "__dict__", {}).pop(CACHE, None)
+            if isinstance(value, Holder):
+                value.forget()
 
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} does not define {name}")

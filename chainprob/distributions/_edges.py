@@ -12,7 +12,7 @@ Rule = Callable[[Callable[[Expr], Expr], Interval, Expr], Expr]
 def _log_prob(inner: Callable[[Expr], Expr], domain: Interval, x: Expr) -> Expr:
     value = inner(x)
     # Replacing -inf by the constant -inf is what makes its gradient 0.
-    return ops.where(~domain.holds(x) | (value < -ops.limit("max")), -INF, value)
+    return ops.rarely(~domain.holds(x) | (value < -ops.limit("max")), -INF, value)
 
 
 def _tail(below: float, above: float) -> Rule:

@@ -13,6 +13,7 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import Given, Literal
+from chainprob._cache import Holder
 from chainprob._distribution import summarise
 from chainprob.constraints import Constraint
 from chainprob.kernels._layout import Shape
@@ -20,7 +21,7 @@ from chainprob.kernels._layout import Shape
 Selection = tuple[Shape, tuple[Any, ...]]
 
 
-class ParameterSet:
+class ParameterSet(Holder):
     """Keeps what the user gave, and converts, moves and indexes it only on demand.
 
     That is how a distribution built once, and its slices, follow the Parameters they came from.
@@ -50,7 +51,8 @@ class ParameterSet:
         }
         self._resolved_from = [value.array for value in self.given.values()]
 
-    _forget = _resolve  # for Distribution.clear_cache
+    def forget(self) -> None:
+        self._resolve()
 
     def _refresh(self) -> None:
         for value, array in zip(self.given.values(), self._resolved_from, strict=True):

@@ -1,4 +1,4 @@
-"""Constraints: the sets that parameters and samples must lie in."""
+"""Sets of numbers."""
 
 from __future__ import annotations
 
@@ -10,51 +10,10 @@ import chainer
 import numpy as np
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike
+from chainprob.constraints._base import Constraint
 from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import row_max, row_sum
 from chainprob.kernels._program import Program
 from chainprob.kernels._run import run, use_compiled
-
-__all__ = [
-    "Constraint",
-    "Independent",
-    "Interval",
-    "binary",
-    "extended_real",
-    "logits",
-    "nonnegative",
-    "positive",
-    "real",
-    "simplex",
-    "unit_interval",
-]
-
-
-class Constraint:
-    """A set of values. A subclass defines :meth:`holds` and ``__repr__``."""
-
-    event_ndim = 0
-    """The number of trailing axes that make up one value."""
-
-    discrete = False
-    """Whether the set is countable."""
-
-    def holds(self, x: Any) -> Any:
-        """Test an array, or for a set of scalars a traced value too."""
-        raise NotImplementedError
-
-    def check(self, value: ArrayLike) -> Any:
-        """Return a boolean array that tells, for each value, whether it lies in the set."""
-        array = _arrays.read(value, "value").array
-        if array.ndim < self.event_ndim:
-            raise ValueError(f"{self} needs {self.event_ndim} axes, but the shape is {array.shape}")
-        with chainer.backends.cuda.get_device_from_array(array):
-            return self.holds(array)
-
-    def holds_everywhere(self, array: Any) -> bool:
-        """Whether every value lies in the set. On a GPU this waits for the answer."""
-        return bool(self.holds(array).all())
 
 
 class Interval(Constraint):
@@ -114,54 +73,8 @@ class Interval(Constraint):
 
 @functools.lru_cache(maxsize=64)
 def _faults(low: float, high: float, closed: str, integer: bool) -> Program:
-    return Program.trace(lambda x: ~Interval(low, high, closed, integer=integer).holds(x), 1)
-
-
-class Independent(Constraint):
-    """Arrays whose last ``ndim`` axes hold values of ``base``."""
-
-    def __init__(self, base: Constraint, ndim: int) -> None:
-        self.base, self.ndim = base, ndim
-        self.event_ndim, self.discrete = base.event_ndim + ndim, base.discrete
-
-    def holds(self, x: Any) -> Any:
-        return self.base.holds(x).all(axis=tuple(range(-self.ndim, 0)))
-
-    def holds_everywhere(self, array: Any) -> bool:
-        return self.base.holds_everywhere(array)
-
-    def __repr__(self) -> str:
-        return f"{'vectors' if self.ndim == 1 else f'{self.ndim}-d arrays'} of {self.base}"
-
-
-def _per_row(program: Program, x: Any) -> Any:
-    dtype = np.dtype(np.float32 if x.dtype.kind == "f" and x.dtype.itemsize <= 4 else np.float64)
-    return run(program, [x], dtype, x.shape)[0][..., 0]
-
-
-class _Simplex(Constraint):
-    event_ndim = 1
-    _excess = Program.trace(lambda p: abs(row_sum(ops.where(p >= 0, p, math.nan)) - 1), 1)
-
-    def holds(self, x: Any) -> Any:
-        count = x.shape[-1]
-        # float64 probabilities have often been through float32, or been typed to six digits.
-        rounding = {2: 4e-3 + 6e-8 * count, 4: 1e-5 + 5e-7 * math.sqrt(count)}
-        return _per_row(self._excess, x) <= rounding.get(x.dtype.itemsize, 2e-6)
-
-    def __repr__(self) -> str:
-        return "non-negative vectors that sum to 1 (the simplex)"
-
-
-class _Logits(Constraint):
-    event_ndim = 1
-    _peak = Program.trace(lambda x: abs(row_max(ops.where(x == x, x, math.inf))), 1)
-
-    def holds(self, x: Any) -> Any:
-        return _per_row(self._peak, x) < math.inf
-
-    def __repr__(self) -> str:
-        return "vectors with a finite entry and no NaN or +inf"
+    interval = Interval(low, high, closed, integer=integer)
+    return Program.trace(lambda x: ops.rarely(~interval.holds(x), 1, 0), 1)
 
 
 real = Interval(-math.inf, math.inf, "neither", name="finite real numbers")
@@ -176,7 +89,3 @@ unit_interval = Interval(0, 1)
 """Numbers from 0 to 1."""
 binary = Interval(0, 1, integer=True)
 """0 and 1."""
-simplex: Constraint = _Simplex()
-"""Probability vectors, to within rounding."""
-logits: Constraint = _Logits()
-"""Unnormalised log-probability vectors, in which ``-inf`` masks a class."""

@@ -1,0 +1,27 @@
+"""Constraints: the sets that parameters and samples must lie in."""
+
+from chainprob.constraints._base import Constraint, Independent
+from chainprob.constraints._scalars import (
+    Interval,
+    binary,
+    extended_real,
+    nonnegative,
+    positive,
+    real,
+    unit_interval,
+)
+from chainprob.constraints._vectors import logits, simplex
+
+__all__ = [
+    "Constraint",
+    "Independent",
+    "Interval",
+    "binary",
+    "extended_real",
+    "logits",
+    "nonnegative",
+    "positive",
+    "real",
+    "simplex",
+    "unit_interval",
+]

@@ -1,0 +1,221 @@
+"""The conformance checks for any distribution."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+from chainer.backends import cuda
+
+from chainprob import _arrays
+from chainprob._cache import reachable
+from chainprob._distribution import draw
+from chainprob.distributions._parametric import Parametric
+from chainprob.testing import _fit
+from chainprob.testing._gradients import check_grads
+
+_MOMENTS = ("mean", "variance", "stddev", "mode")
+_TAILS = ("cdf", "log_cdf", "survival_function", "log_survival_function")
+_MEMBERS = 6
+_BATCHES = 20
+
+
+def check_distribution(
+    dist: chainer.Distribution, *, samples: int = 20000, order: int = 1, seed: int = 0
+) -> None:
+    """Check that a distribution's methods agree with one another.
+
+    It covers shapes, gradients, normalisation, and samples against the stated mean, variance,
+    density and cdf. Methods that raise ``NotImplementedError`` are left out. Use a small batch,
+    with parameters inside their domains rather than on an edge. The checks run on a float64 copy,
+    so ``dist`` and the global random state do not change.
+
+    Args:
+        dist: Any chainprob or Chainer distribution.
+        samples: The number of draws for the statistical checks.
+        order: The highest derivative to check.
+        seed: Fixes the draws.
+
+    Raises:
+        AssertionError: Naming the class, the check and the numbers that disagree.
+    """
+    if not isinstance(dist, chainer.Distribution):
+        raise TypeError(f"check_distribution takes a distribution, not {type(dist).__name__}")
+    if samples < 1000:
+        raise ValueError(f"the statistical checks need at least 1000 samples, not {samples}")
+    rng = dist.xp.random.default_rng(seed)
+    leaves, rebuild = _parametrise(dist)
+    try:
+        with np.errstate(all="ignore"):
+            _check_shapes(dist, rng)
+            wide = rebuild(leaves)
+            with chainer.no_backprop_mode():
+                _check_samples(wide, draw(wide, (samples,), rng).array, seed)
+            _check_gradients(leaves, rebuild, draw(wide, (2,), rng).array, order)
+            _check_pathwise(leaves, rebuild, samples, rng)
+    except AssertionError as error:
+        raise AssertionError(f"{type(dist).__name__}: {error}") from None
+
+
+def _offered(dist: Any, name: str, *args: Any) -> Any:
+    try:
+        member = getattr(dist, name)
+        return member(*args) if args else member
+    except NotImplementedError:
+        return None
+
+
+def _host(value: Any) -> np.ndarray:
+    return np.asarray(cuda.to_cpu(value.array if isinstance(value, Variable) else value))
+
+
+def _parametrise(dist: Any) -> tuple[dict[str, Variable], Callable[[dict[str, Variable]], Any]]:
+    """Return float64 copies of the parameters, and a function that builds ``dist`` on others."""
+    found = list(reachable(dist))
+    places: dict[int, tuple[str, Any, Any]] = {}
+    owned: set[int] = set()
+    for _, value in found:
+        if isinstance(value, Parametric):
+            held = value._parameters
+            owned |= {id(item) for _, item in reachable(held)}
+            for name, given in held.given.items():
+                source = given if isinstance(given, Variable) else given.array
+                array = _arrays.as_float(given, np.dtype(np.float64), held.device).array
+                places[id(source)] = name, array, value.arg_constraints[name]
+    constants: dict[int, Any] = {}
+    for name, value in found:
+        if id(value) not in owned and getattr(value, "dtype", np.dtype(int)).kind == "f":
+            if isinstance(value, Variable):
+                places[id(value)] = name.lstrip("_"), value.array, None
+            else:
+                constants[id(value)] = value.astype(np.float64)
+
+    leaves: dict[str, Variable] = {}
+    slots = {}
+    for key, (name, array, constraint) in places.items():
+        leaf = Variable(array.astype(np.float64))
+        if constraint is not None and constraint.discrete:
+            constants[key] = leaf
+        else:
+            label = f"{name} #{len(leaves)}" if name in leaves else name
+            leaves[label], slots[label] = leaf, (key, constraint)
+
+    def rebuild(values: dict[str, Variable]) -> Any:
+        memo = dict(constants)
+        for label, (key, constraint) in slots.items():
+            memo[key] = constraint.retract(values[label]) if constraint else values[label]
+        return copy.deepcopy(dist, memo)
+
+    return leaves, rebuild
+
+
+def _expect_shape(what: str, value: Any, shape: tuple[int, ...]) -> None:
+    if not isinstance(value, Variable):
+        raise AssertionError(f"{what} is a {type(value).__name__}, not a Variable")
+    if value.shape != shape:
+        raise AssertionError(f"{what} has shape {value.shape}, not {shape}")
+
+
+def _check_shapes(dist: Any, rng: Any) -> None:
+    batch, event = dist.batch_shape, dist.event_shape
+    for lead in ((), (3,), (2, 5)):
+        x = draw(dist, lead, rng)
+        _expect_shape(f"sample({lead})", x, lead + batch + event)
+        _expect_shape(f"log_prob of shape {x.shape}", dist.log_prob(x), lead + batch)
+    for name in (*_MOMENTS, "entropy"):
+        if (value := _offered(dist, name)) is not None:
+            _expect_shape(name, value, batch if name == "entropy" else batch + event)
+
+
+def _check_samples(dist: Any, x: Any, seed: int) -> None:
+    draws, log_prob = _host(x).astype(np.float64), _host(dist.log_prob(x))
+    if not np.isfinite(log_prob).all():
+        index = tuple(np.argwhere(~np.isfinite(log_prob))[0])
+        raise AssertionError(f"its own sample {draws[index]} has log_prob {log_prob[index]}")
+    stated = {name: _offered(dist, name) for name in ("mean", "variance", "entropy")}
+    mean, variance, entropy = (None if v is None else _host(v) for v in stated.values())
+    finite_spread = variance is None or np.isfinite(variance)
+    if mean is not None:
+        _fit.check_average("mean", draws, np.where(finite_spread, mean, np.nan))
+    if variance is not None:
+        centre = draws.mean(axis=0) if mean is None else mean
+        _fit.check_average("variance", (draws - centre) ** 2, variance)
+
+    device = _arrays.device_of(x)
+    discrete = x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
+    for member in list(np.ndindex(*dist.batch_shape))[:_MEMBERS]:
+        index = (slice(None), *member)
+
+        def at(method: str, points: np.ndarray, index: Any = index) -> np.ndarray | None:
+            shape = (len(points), *[1] * len(dist.batch_shape), *dist.event_shape)
+            full = np.broadcast_to(points.reshape(shape), (len(points), *x.shape[1:]))
+            value = _offered(dist, method, device.send(full.astype(x.dtype)))
+            return None if value is None else _host(value)[index]
+
+        try:
+            _fit.check_density(draws[index], log_prob[index], at, discrete=discrete, seed=seed)
+        except AssertionError as error:
+            raise AssertionError(f"at batch index {member}, {error}" if member else error) from None
+    if entropy is not None:
+        _fit.check_average("entropy", -log_prob, entropy)
+
+
+def _check_gradients(leaves: dict[str, Variable], rebuild: Any, x: Any, order: int) -> None:
+    dist = rebuild(leaves)
+    domain = getattr(dist, "domain", None)
+    draws = _host(x)
+    fixed = x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
+    retract = domain.retract if domain is not None else lambda value: value
+    for name in ("log_prob", *_TAILS, "entropy", *_MOMENTS):
+        takes_data = name == "log_prob" or name in _TAILS
+        value = _offered(dist, name, *[x][:takes_data])
+        if value is None or value.dtype.kind != "f" or np.isnan(_host(value)).any():
+            continue
+
+        def evaluate(values: dict[str, Variable], name: str = name, data: bool = takes_data) -> Any:
+            member = getattr(rebuild(values), name)
+            if not data:
+                return member
+            return member(retract(values["x"]) if "x" in values else x)
+
+        arguments = {**leaves, "x": x} if takes_data and not fixed else leaves
+        try:
+            if arguments:
+                check_grads(evaluate, arguments, order=order)
+        except AssertionError as error:
+            raise AssertionError(f"the gradient of {name} is wrong: {error}") from None
+
+
+def _check_pathwise(leaves: dict[str, Variable], rebuild: Any, samples: int, rng: Any) -> None:
+    """The gradient of the samples' mean and variance must average to that of the stated ones."""
+    dist = rebuild(leaves)
+    mean, variance = _offered(dist, "mean"), _offered(dist, "variance")
+    if not getattr(dist, "has_rsample", None) or mean is None or variance is None:
+        return
+    if not np.isfinite(_host(variance)).all():
+        return
+
+    def slopes(y: Variable) -> list[np.ndarray]:
+        found = chainer.grad([F.sum(y)], list(leaves.values()))
+        return [
+            np.zeros(leaf.shape) if slope is None else _host(slope)
+            for slope, leaf in zip(found, leaves.values(), strict=True)
+        ]
+
+    with chainer.force_backprop_mode():
+        dist = rebuild(leaves)
+        estimates: dict[str, list[Any]] = {"mean": [], "variance": []}
+        for _ in range(_BATCHES):
+            x = draw(dist, (samples // _BATCHES,), rng)
+            estimates["mean"].append(slopes(F.mean(x, axis=0)))
+            estimates["variance"].append(slopes(F.mean((x - mean.array) ** 2, axis=0)))
+        for moment, batches in estimates.items():
+            stated = slopes(getattr(dist, moment))
+            for i, name in enumerate(leaves):
+                what = f"pathwise gradient of the {moment} by {name}"
+                _fit.check_average(what, np.array([batch[i] for batch in batches]), stated[i], 9)

@@ -1,0 +1,76 @@
+"""Chooses the backends that tests run on. Where CuPy is absent, a strict double stands in."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+TESTS = Path(__file__).parent
+BUILD = TESTS.parent / "build" / "test-cache"
+
+# Chainer looks for CuPy once, when it is imported.
+USES_DOUBLE = "CHAINPROB_TEST_DOUBLE" in os.environ or importlib.util.find_spec("cupy") is None
+if USES_DOUBLE:
+    sys.path.insert(0, str(TESTS / "support" / "device_double"))
+    os.makedirs(os.environ.setdefault("CHAINPROB_TEST_CUDA_DIR", f"{BUILD}/cuda"), exist_ok=True)
+os.environ.setdefault("CHAINPROB_CACHE_DIR", str(BUILD))
+
+import chainprob  # noqa: E402, F401, I001
+import chainer  # noqa: E402
+
+settings.register_profile(
+    "chainprob",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("chainprob")
+
+CPU = ["numpy", "numba"]
+GPU = ["double", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def _has_gpu():
+    if USES_DOUBLE or not chainer.backends.cuda.available:
+        return False
+    try:
+        return chainer.backends.cuda.cupy.cuda.runtime.getDeviceCount() > 0
+    except RuntimeError:
+        return False
+
+
+def _use(name):
+    if name == "gpu" and not _has_gpu():
+        pytest.skip("needs CuPy and a CUDA device")
+    if name == "double" and not (USES_DOUBLE and shutil.which("g++")):
+        pytest.skip("the device double needs g++, and CuPy not to be installed")
+    with chainer.using_config("chainprob_cpu_backend", name if name in CPU else "auto"):
+        yield chainer.get_device("@numpy" if name in CPU else "@cupy:0")
+
+
+@pytest.fixture(params=CPU + GPU)
+def device(request):
+    """A Chainer device, with each backend in turn. ``device.send`` moves arrays to it."""
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=CPU)
+def cpu(request):
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=GPU)
+def gpu(request):
+    yield from _use(request.param)
+
+
+@pytest.fixture(params=["double"])
+def double(request):
+    """The device double alone: ``double.xp.counts`` records launches and syncs."""
+    yield from _use(request.param)

@@ -1,0 +1,48 @@
+"""Compile a CUDA kernel for the host with g++, and run its whole grid."""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+import numpy
+
+from cupy._array import counts, ndarray
+
+SHIM = Path(__file__).with_name("cuda_on_host.h")
+# Contraction into fused multiply-adds is on, as it is in NVRTC.
+FLAGS = "-x c++ -O2 -march=native -ffp-contract=fast -shared -fPIC -fno-exceptions -w".split()
+
+
+def _library(code, name, arity):
+    folder = Path(os.environ["CHAINPROB_TEST_CUDA_DIR"])
+    stem = hashlib.sha256((code + SHIM.read_text()).encode()).hexdigest()[:24]
+    target = folder / f"{stem}.so"
+    if not target.exists():
+        (folder / f"{stem}.cu").write_text(code)
+        types = ", ".join(["long long"] * arity)
+        values = ", ".join(f"arguments[{index}]" for index in range(arity))
+        call = f"static void run_thread() {{ ((void (*)({types})){name})({values}); }}"
+        draft = folder / f"{stem}.{os.getpid()}"
+        command = ["gcc", *FLAGS, "-include", SHIM, "-o", draft, "-", "-lm"]
+        subprocess.run(command, input=f"{code}\n{call}\n", text=True, check=True)
+        draft.replace(target)
+    return ctypes.CDLL(str(target))
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        self.code, self.name, self.library = code, name, None
+        self.arity = code.split(f"{name}(")[1].split(")")[0].count(",") + 1
+
+    def __call__(self, grid, block, args):
+        if len(args) != self.arity or not all(isinstance(a, ndarray | numpy.int64) for a in args):
+            raise TypeError(f"the kernel takes {self.arity} device arrays and int64 scalars")
+        if not (grid[0] > 0 and 0 < block[0] <= 1024 and block[0] % 32 == 0):
+            raise ValueError(f"invalid launch configuration {grid}, {block}")
+        counts["launches"] += 1
+        self.library = self.library or _library(self.code, self.name, self.arity)
+        words = [a._host.ctypes.data if isinstance(a, ndarray) else int(a) for a in args]
+        packed = (ctypes.c_longlong * len(words))(*words)
+        self.library.launch(packed, grid[0], block[0], "__shfl" in self.code)
