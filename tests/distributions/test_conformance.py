@@ -4,6 +4,7 @@ import chainer
 import numpy as np
 import pytest
 
+import chainprob
 from chainprob.testing import check_distribution, check_equivalent, check_grads, to_scalar
 
 from support import host, slopes
@@ -171,3 +172,19 @@ def test_nothing_waits_for_the_device(family, double):
             value.backward()
     assert double.xp.counts["syncs"] == 0
     assert double.xp.counts["launches"] > 0
+
+
+@every_family
+def test_kl_within_the_family_on_every_backend(family, device):
+    def kl(device):
+        p, q = Case(family).leaves(device=device), Case(family, (3,), seed=1).leaves(device=device)
+        value = chainprob.kl_divergence(family.make(**p), family.make(**q))
+        return value, slopes(value, *p.values(), *q.values())
+
+    try:
+        with chainer.using_config("chainprob_cpu_backend", "numpy"):
+            expected = kl(chainer.get_device("@numpy"))
+    except NotImplementedError:
+        pytest.skip("no closed form")
+    assert expected[0].shape == (2, 3)
+    check_equivalent(kl(device), expected, rtol=1e-9, atol=1e-11)

@@ -1,0 +1,58 @@
+"""Every registered KL between scalar families, against numerical integration or summation."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import integrate
+
+import chainprob
+from chainprob.testing import check_equivalent, check_grads
+
+from support.cases import Case
+from support.families import FAMILIES
+
+
+def registered():
+    examples = [(row, row.make(**Case(row, ()).parameters)) for row in FAMILIES]
+    for (p_row, p), (q_row, q) in itertools.product(examples, repeat=2):
+        if p.event_shape == q.event_shape == ():
+            try:
+                chainprob.kl_divergence(p, q)
+            except NotImplementedError:
+                continue
+            yield pytest.param(p_row, q_row, id=f"{p_row.name}, {q_row.name}")
+
+
+def numerically(p, q):
+    if hasattr(p, "pmf"):
+        x = np.arange(p.ppf(1e-15), p.ppf(1 - 1e-15) + 1)
+        return np.sum(p.pmf(x) * (p.logpmf(x) - q.logpmf(x)))
+    edges = p.ppf([0, 0.01, 0.5, 0.99, 1])
+
+    def term(x):
+        return p.pdf(x) * (p.logpdf(x) - q.logpdf(x)) if p.pdf(x) > 0 else 0
+
+    return sum(integrate.quad(term, a, b, epsabs=1e-11)[0] for a, b in itertools.pairwise(edges))
+
+
+@pytest.mark.parametrize(("p_row", "q_row"), list(registered()))
+def test_value_and_gradients(p_row, q_row):
+    p_case, q_case = Case(p_row, (), seed=1), Case(q_row, (), seed=2)
+
+    def kl(p, q):
+        return chainprob.kl_divergence(p_row.make(**p), q_row.make(**q))
+
+    p, q = (case.family.reference(*case.parameters.values()) for case in (p_case, q_case))
+    check_equivalent(kl(p_case.parameters, q_case.parameters), numerically(p, q), rtol=1e-8)
+
+    def on_the_domain(row, values):
+        constraints = row.make(**Case(row, ()).parameters).arg_constraints
+        return {name: constraints[name].retract(value) for name, value in values.items()}
+
+    check_grads(
+        lambda p, q: kl(on_the_domain(p_row, p), on_the_domain(q_row, q)),
+        p_case.parameters,
+        q_case.parameters,
+        order=2,
+    )

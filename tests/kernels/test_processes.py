@@ -1,0 +1,138 @@
+"""Lazy imports, the disk cache, threads and forks, each in a new interpreter."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+PRELUDE = """
+import sys
+import numpy as np
+import chainprob.distributions as D
+
+def score(size=300_000):
+    x = np.linspace(-3, 3, size)
+    found = D.Normal(0.5, np.array(2.0)).log_prob(x).array
+    exact = -0.5 * ((x - 0.5) / 2) ** 2 - np.log(2 * np.sqrt(2 * np.pi))
+    np.testing.assert_allclose(found, exact, rtol=1e-14)
+    return found.sum()
+
+def compiles():
+    from chainprob.kernels._disk_cache import _loaded
+    return sum(sum(kernel.stats.cache_misses.values()) for kernel in _loaded.values())
+"""
+REPORT = "score(); print(compiles())"
+
+
+def start(code, cache, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+        env={**os.environ, "CHAINPROB_CACHE_DIR": str(cache), **environment},
+        cwd=Path(__file__).parents[2],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output.strip()
+
+
+def test_small_arrays_never_import_numba(tmp_path):
+    code = "score(1000); print('numba' in sys.modules); score(); print('numba' in sys.modules)"
+    assert finish(start(code, tmp_path)).split() == ["False", "True"]
+
+
+def test_processes_fill_the_cache_together_and_the_next_compiles_nothing(tmp_path):
+    for process in [start(REPORT, tmp_path) for _ in range(3)]:
+        finish(process)
+    assert finish(start(REPORT, tmp_path)) == "0"
+    assert len(list((tmp_path / "kernels").iterdir())) == 1
+    assert (tmp_path / "kernels").stat().st_mode & 0o077 == 0
+
+
+def flip_middle(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes(b ^ 0xFF for b in data[middle : middle + 64]) + data[middle + 64 :]
+
+
+def test_a_corrupt_cache_is_rebuilt(tmp_path):
+    finish(start(REPORT, tmp_path))
+    for pattern, spoil in [("*.nbc", flip_middle), ("*.nbi", lambda data: data[:9])]:
+        (path,) = tmp_path.rglob(pattern)
+        path.write_bytes(spoil(path.read_bytes()))
+        assert finish(start(REPORT, tmp_path)) == "1"
+    assert finish(start(REPORT, tmp_path)) == "0"
+
+
+def test_a_cache_that_cannot_be_created_is_done_without(tmp_path):
+    (tmp_path / "file").write_text("not a folder")
+    assert finish(start(REPORT, tmp_path / "file")) == "1"
+
+
+@pytest.mark.parametrize("filled", [False, True])
+def test_a_read_only_cache(tmp_path, filled):
+    if filled:
+        finish(start(REPORT, tmp_path))
+    # Permissions do not bind root, so the child refuses its own writes to the folder.
+    code = f"""
+        def refuse(event, args):
+            writes = event == "os.mkdir" or (event == "open" and args[2] & 3)
+            if writes and str(args[0]).startswith({str(tmp_path)!r}):
+                raise PermissionError(args[0])
+        sys.addaudithook(refuse)
+        {REPORT}
+    """
+    before = sorted(tmp_path.rglob("*"))
+    finish(start(code, tmp_path))
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_cache_that_others_can_write_to_is_not_used(tmp_path):
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels").chmod(0o777)
+    finish(start(REPORT, tmp_path))
+    assert not list((tmp_path / "kernels").iterdir())
+
+
+def test_threads_and_forked_children(tmp_path):
+    code = """
+        import concurrent.futures, chainer
+
+        with concurrent.futures.ThreadPoolExecutor(6) as pool:
+            sums = set(pool.map(lambda _: score(), range(60)))
+
+        class Scores(chainer.dataset.DatasetMixin):
+            def __len__(self):
+                return 6
+
+            def get_example(self, i):
+                D.Bernoulli(logit=np.zeros(200_000)).log_prob(1)  # compiles in the child
+                return score()
+
+        with chainer.iterators.MultiprocessIterator(
+            Scores(), 6, repeat=False, n_processes=2, shared_mem=1000, dataset_timeout=None
+        ) as batches:
+            print(len(sums | set(batches.next())))
+    """
+    assert finish(start(code, tmp_path, NUMBA_NUM_THREADS="4")) == "1"
+
+
+def test_sums_do_not_depend_on_the_number_of_threads(tmp_path):
+    code = """
+        import chainer
+        loc = chainer.Variable(np.array(0.1))
+        x = np.random.default_rng(0).normal(size=10**6)
+        chainer.functions.sum(D.Normal(loc, 1).log_prob(x)).backward()
+        print(float(loc.grad).hex())
+    """
+    assert len({finish(start(code, tmp_path, NUMBA_NUM_THREADS=n)) for n in "13"}) == 1

@@ -1,0 +1,94 @@
+"""How parameters and data are read."""
+
+import chainer
+import numpy as np
+import pytest
+
+import chainprob.distributions as D
+from chainprob.testing import check_equivalent
+
+from support import leaf, slopes
+
+
+@pytest.mark.parametrize(
+    ("loc", "scale", "dtype"),
+    [
+        (0, [1.0], np.float32),
+        (np.zeros(1), 0.1, np.float64),
+        (np.zeros(1, np.float16), np.sqrt(2), np.float16),
+        (np.float64(0), 1, np.float64),
+        (np.arange(2), np.ones(2), np.float64),
+        (np.arange(2), True, np.float32),
+    ],
+)
+def test_results_take_the_parameters_dtype(loc, scale, dtype):
+    dist = D.Normal(loc, scale)
+    results = dist.loc, dist.scale, dist.sample(), dist.log_prob(np.zeros(1)), dist.entropy
+    assert {result.dtype for result in results} == {np.dtype(dtype)}
+
+
+def test_numbers_follow_chainers_dtype_with_all_their_digits():
+    with chainer.using_config("dtype", np.dtype("float64")):
+        assert D.Normal(0.1, 1).mean.item() == 0.1
+
+
+def test_data_gets_a_gradient_in_its_own_dtype():
+    x = leaf([2], np.float64)
+    (gradient,) = slopes(D.Normal(0, 1).log_prob(x), x)
+    assert (gradient.dtype, gradient) == (np.float64, -2)
+
+
+def test_the_same_variable_twice():
+    v = leaf([2.0], float)
+    check_equivalent(slopes(D.Normal(v, v).log_prob(v), v), [np.array([-0.5])])
+
+
+def test_a_list_is_copied_and_an_array_is_shared():
+    loc, scale = np.zeros(1), [1.0]
+    dist = D.Normal(loc, scale)
+    scale[0] = 5
+    assert dist.loc.array is loc
+    assert dist.scale.item() == 1
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (
+            lambda: D.Normal(np.zeros(1), np.ones(1, "f")),
+            TypeError,
+            "loc is float64 but scale is f",
+        ),
+        (lambda: D.Normal([0, 0], [1, 1, 1], validate_args=False), ValueError, r"loc \(2,\), sc"),
+        (lambda: D.Normal([0, 0], 1).log_prob([1, 1, 1]), ValueError, r"loc \(2,\).*x \(3,\)"),
+        (lambda: D.Normal(0, [[1], [-2]]), ValueError, r"Normal: scale .*positive.* -2.*\(1, 0\)"),
+        (lambda: D.Normal([leaf(0)], 1), TypeError, "stack"),
+        (lambda: D.Normal(chainer.Parameter(), 1), ValueError, "no array"),
+        (lambda: D.Normal(0, 1).sample(-1), ValueError, "sample_shape must not be negative"),
+        (lambda: D.Normal(0, 1).sample(2.0), TypeError, "sample_shape must be an int"),
+        (lambda: D.Normal(0, 1).sample(rng=0), TypeError, "Generator"),
+        (lambda: D.Normal([0, 0], 1)[2], IndexError, r"batch shape \(2,\)"),
+    ],
+)
+def test_mistakes_are_named(build, error, message):
+    with pytest.raises(error, match=message):
+        build()
+
+
+def test_a_large_array_is_validated_too():
+    scale = np.ones(200_000, np.float32)
+    scale[-1] = np.nan
+    with pytest.raises(ValueError, match=r"nan at index \(199999,\)"):
+        D.Normal(0, scale)
+
+
+def test_devices(gpu):
+    on_gpu = gpu.send(np.ones(2, "f"))
+    assert D.Normal(on_gpu, [1, 2]).sample().xp is gpu.xp
+    assert D.Normal(0, 1).log_prob(on_gpu).xp is gpu.xp
+    with pytest.raises(TypeError, match=r"loc is on @cupy:0 but scale is on @numpy"):
+        D.Normal(on_gpu, np.ones(2, "f"))
+    with pytest.raises(TypeError, match=r"loc is on @cupy:0 but x is on @numpy"):
+        D.Normal(on_gpu, 1).log_prob(np.ones(2))
+    with pytest.raises(TypeError, match=r"NumPy Generator.*@cupy:0"):
+        D.Normal(on_gpu, 1).sample(rng=np.random.default_rng(0))

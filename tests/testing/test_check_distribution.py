@@ -1,0 +1,108 @@
+"""Planted faults, each of which the message must point at."""
+
+import chainer
+import chainer.functions as F
+import numpy as np
+import pytest
+
+import chainprob
+import chainprob.distributions as D
+from chainprob.testing import check_distribution, check_equivalent
+
+from support import leaf
+
+
+class Bare(chainprob.Distribution):
+    """A normal vector or scalar, with hooks for faults."""
+
+    spread, offset, event = 1, 0, False
+
+    def __init__(self):
+        self.scale = leaf([1.5, 0.5], float)
+
+    def sample_n(self, n):
+        return self.scale * (self.spread * np.random.standard_normal((n, 2)))
+
+    def log_prob(self, x):
+        value = -0.5 * (x / self.scale) ** 2 - F.log(self.scale * np.sqrt(2 * np.pi))
+        return (F.sum(value, axis=-1) if self.event else value) + self.offset
+
+
+class Stated(Bare):
+    has_rsample = True
+    mean = property(lambda self: self.scale * 0)
+    variance = property(lambda self: self.scale**2)
+
+
+class Loaded(D.Categorical):
+    def sample_n(self, n):
+        return D.Categorical([0.22, 0.28, 0.5]).sample_n(n)
+
+
+def faulty(base, **faults):
+    return type("Faulty", (base,), faults)
+
+
+@pytest.mark.parametrize("cls", [Bare, Stated, faulty(Bare, event=True)])
+def test_right_classes_pass_and_are_left_alone(cls):
+    dist = cls()
+    np.random.seed(3)
+    check_distribution(dist, order=2)
+    assert np.random.random() == np.random.RandomState(3).random()
+    check_equivalent([dist.scale, dist.scale.grad], [np.array([1.5, 0.5]), None], rtol=0)
+
+
+def detached_scale(self, x):
+    return Bare.log_prob(self, x) - F.log(self.scale) + np.log(self.scale.array)
+
+
+def detached_draws(self, n):
+    return Bare.sample_n(self, n).array
+
+
+@pytest.mark.parametrize(
+    ("cls", "message"),
+    [
+        (faulty(Stated, spread=1.05), r"samples' variance at \(0,\) is 2\.\d+ .* states 2\.25"),
+        (faulty(Bare, spread=1.15), r"do not follow log_prob: .* variance [23]\..* variance 2\.2"),
+        (faulty(Bare, spread=1.1, event=True), "do not follow log_prob: .* variance along"),
+        (faulty(Bare, offset=0.01), r"not normalised: it integrates to 1\.0(1|09)"),
+        (faulty(Bare, offset=0.01, event=True), "not normalised"),
+        (faulty(Stated, mean=property(lambda self: self.scale * 0.1)), "samples' mean"),
+        (faulty(Stated, mean=property(lambda self: self.scale[0])), r"mean has shape \(\), not"),
+        (faulty(Stated, entropy=property(lambda self: F.log(self.scale))), "samples' entropy"),
+        (faulty(Stated, cdf=lambda self, x: F.ndtr(chainer.as_variable(x))), r"cdf\(.*log_prob"),
+        (faulty(Bare, log_prob=detached_scale), r"gradient of log_prob is wrong.*'scale'"),
+        (faulty(Stated, sample_n=detached_draws), "pathwise gradient of the variance by scale"),
+        (lambda: Loaded([0.25, 0.25, 0.5]), "was drawn|samples' variance|samples' mean"),
+    ],
+)
+def test_faults_are_caught(cls, message):
+    with pytest.raises(AssertionError, match=message):
+        check_distribution(cls())
+
+
+def test_discrete_faults_with_no_moments_to_betray_them():
+    class Die(chainprob.Distribution):
+        def __init__(self, weights, mass):
+            self.weights, self.mass = tuple(weights), mass
+
+        def sample_n(self, n):
+            return np.random.choice(3, n, p=self.weights)
+
+        def log_prob(self, x):
+            return chainer.Variable(np.full(x.shape, np.log(self.mass)))
+
+    check_distribution(Die([1 / 3] * 3, 1 / 3))
+    with pytest.raises(AssertionError, match=r"2\.0 was drawn"):
+        check_distribution(Die([0.315, 0.315, 0.37], 1 / 3))
+    with pytest.raises(AssertionError, match=r"sums to 0\.99"):
+        check_distribution(Die([1 / 3] * 3, 0.33))
+
+
+def test_on_a_gpu(gpu):
+    dist = D.Normal(leaf([0.5], device=gpu), 2)
+    check_distribution(dist, samples=2000)
+    biased = faulty(D.Normal, mean=property(lambda self: self.loc + 1))(dist.loc, 2)
+    with pytest.raises(AssertionError, match="mean"):
+        check_distribution(biased, samples=2000)
