@@ -1,6 +1,7 @@
 """Constraints: the sets that parameters and samples must lie in."""
 
 from chainprob.constraints._base import Constraint, Independent
+from chainprob.constraints._matrices import corr_cholesky, lower_cholesky, positive_definite
 from chainprob.constraints._scalars import (
     Interval,
     binary,
@@ -17,10 +18,13 @@ __all__ = [
     "Independent",
     "Interval",
     "binary",
+    "corr_cholesky",
     "extended_real",
     "logits",
+    "lower_cholesky",
     "nonnegative",
     "positive",
+    "positive_definite",
     "real",
     "simplex",
     "unit_interval",

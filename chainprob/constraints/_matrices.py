@@ -1,0 +1,79 @@
+"""Sets of matrices."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from typing import Any
+
+import chainer
+import numpy as np
+
+from chainprob.constraints._base import Constraint
+from chainprob.kernels._run import cast
+
+
+def _linalg(name: str) -> Any:
+    # Imported late, because chainprob.functions itself imports the constraints.
+    return importlib.import_module(f"chainprob.functions._linalg.{name}")
+
+
+class _Square(Constraint):
+    event_ndim = 2
+
+    def holds(self, x: Any) -> Any:
+        xp, batch = chainer.backend.get_array_module(x), x.shape[:-2]
+        if x.shape[-1] != x.shape[-2]:
+            return xp.zeros(batch, bool)
+        stack = x.reshape(math.prod(batch), *x.shape[-2:])
+        given = x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+        with np.errstate(all="ignore"):
+            return self._test(cast(stack, np.promote_types(given, "f")), given).reshape(batch)
+
+    def _test(self, stack: Any, given: np.dtype) -> Any:
+        raise NotImplementedError
+
+
+class _PositiveDefinite(_Square):
+    def _test(self, stack: Any, given: np.dtype) -> Any:
+        cholesky = _linalg("_cholesky")
+        return cholesky.succeeded(cholesky.factorise(stack, dtype=given))
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        return _linalg("_algebra").symmetric_part(value)
+
+    def __repr__(self) -> str:
+        return "symmetric positive definite matrices"
+
+
+class _LowerCholesky(_Square):
+    def _test(self, stack: Any, given: np.dtype) -> Any:
+        return _linalg("_stacks").is_triangular(stack, positive=True)
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        return _linalg("_algebra").tril(value)
+
+    def __repr__(self) -> str:
+        return "lower triangular matrices with a positive diagonal"
+
+
+class _CorrelationCholesky(_LowerCholesky):
+    def _test(self, stack: Any, given: np.dtype) -> Any:
+        rounding = {2: 4e-3, 4: 1e-5 + 5e-7 * math.sqrt(stack.shape[-1])}.get(given.itemsize, 2e-6)
+        excess = abs((stack * stack).sum(axis=2, dtype=np.float64) - 1)
+        return super()._test(stack, given) & (excess <= rounding).all(axis=1)
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        lower = super().retract(value)
+        return lower / chainer.functions.sum(lower * lower, axis=-1, keepdims=True) ** 0.5
+
+    def __repr__(self) -> str:
+        return "Cholesky factors of correlation matrices"
+
+
+positive_definite: Constraint = _PositiveDefinite()
+"""Matrices that are symmetric, to within rounding, and have a Cholesky factor."""
+lower_cholesky: Constraint = _LowerCholesky()
+"""Finite lower triangular matrices with a positive diagonal."""
+corr_cholesky: Constraint = _CorrelationCholesky()
+"""Those of ``lower_cholesky`` whose rows have length 1, to within rounding."""

@@ -1,0 +1,230 @@
+"""The base of families whose parameters are vectors and matrices.
+
+Their methods compute on harmless stand-ins for any bad member, so that no NaN enters a matrix
+product or a factorisation, and put the NaN back at the end.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any, ClassVar
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._cache import cached_property
+from chainprob.distributions._parametric import Parametric
+from chainprob.functions._elementwise import node_for
+from chainprob.functions._linalg import _checks, _stacks
+from chainprob.functions._linalg._cholesky import succeeded
+from chainprob.functions._linalg._fold import as_stack
+from chainprob.functions._linalg._node import as_dtype, working_dtype
+from chainprob.functions._mvn_base import gate_from, replaced
+from chainprob.functions._mvn_root import COVARIANCE, PRECISION, TRIANGLE, Root, factor_of
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import INF
+from chainprob.kernels._layout import Shape
+
+real_vector = constraints.Independent(constraints.real, 1)
+real_matrix = constraints.Independent(constraints.real, 2)
+
+
+@formula
+def _gated(value: Expr, gate: Expr) -> Expr:
+    return value * gate
+
+
+@formula
+def _gated_log_prob(value: Expr, gate: Expr) -> Expr:
+    impossible = (gate == 0) | ((gate == 1) & (value < -ops.limit("max")))
+    return ops.where(impossible, -INF, value * gate)
+
+
+@formula
+def _shifted_draw(offset: Expr, loc: Expr, gate: Expr) -> Expr:
+    return ops.finite(loc + offset) * gate
+
+
+def form_of(name: str) -> str:
+    """What a matrix parameter is, which the end of its name tells."""
+    return next((form for form in (TRIANGLE, PRECISION) if name.endswith(form)), COVARIANCE)
+
+
+class Sound:
+    """The parameters for one method call, in at least float32, with bad members replaced."""
+
+    def __init__(self, owner: Multivariate) -> None:
+        self.owner, self.dtype = owner, owner._parameters.dtype
+        self.working = working_dtype(self.dtype)
+        self.given = owner._parameters.variables()
+        self.factors = owner._factors()
+        self.context = _arrays.cuda.get_device_from_array(*(v.array for v in self.given.values()))
+        with self.context, np.errstate(all="ignore"):
+            self.ok = {name: self._test(name, v.array) for name, v in self.given.items()}
+            self.all_ok = functools.reduce(operator.and_, self.ok.values())
+
+    def _test(self, name: str, array: Any) -> Any:
+        if name in self.factors:
+            return succeeded(self.factors[name])
+        if self.owner.arg_constraints[name] is constraints.lower_cholesky:
+            total = _stacks.log_diagonal(as_stack(as_dtype(array, self.working)))
+            return (total == total).reshape(array.shape[:-2])
+        return self.owner._constraint(name).holds(array)
+
+    def __getitem__(self, name: str) -> Variable:
+        """A parameter that is not a square matrix."""
+        filler = self.owner._harmless_value(name)
+        ndim = self.owner.arg_constraints[name].event_ndim
+        return replaced(as_dtype(self.given[name], self.working), self.ok[name], filler, ndim)
+
+    def root(self, name: str) -> Root:
+        matrix = as_dtype(self.given[name], self.working)
+        factor = self.factors.get(name)
+        if factor is not None:  # the node keeps no claim on the matrix, only on its factor
+            matrix = replaced(matrix, np.True_, 0, 2)
+        return Root.on_graph(form_of(name), matrix, factor, self.ok[name])
+
+    def gate(self, event_ndim: int = 0, known: Any = True, inside: Any = None) -> Any:
+        with self.context:
+            known = self.all_ok & known
+            gate = gate_from(known, known if inside is None else inside, self.working)
+        return gate.reshape(gate.shape + (1,) * event_ndim)
+
+    def result(self, value: Variable, event_ndim: int = 0, known: Any = True) -> Variable:
+        """A new array over the whole batch, in the parameters' dtype, NaN in the bad members."""
+        shape = self.owner.batch_shape + (1,) * event_ndim
+        return node_for(_gated).over((value, self.gate(event_ndim, known)), shape, dtype=self.dtype)
+
+    def log_prob(self, value: Variable, known: Any, inside: Any) -> Variable:
+        """The same for a log-density, of data that is free of NaN and in the support, or not."""
+        operands = value, self.gate(0, known, inside)
+        return node_for(_gated_log_prob).over(operands, self.owner.batch_shape, dtype=self.dtype)
+
+    def shifted(self, offset: Variable) -> Variable:
+        """A draw, from its offset from ``loc``."""
+        operands = offset, self["loc"], self.gate(len(self.owner.event_shape))
+        return node_for(_shifted_draw).over(operands, dtype=self.dtype)
+
+    def real_points(self, x: Variable) -> tuple[Variable, Any, Any]:
+        """Data with its non-finite points replaced, which are free of NaN, and which are finite."""
+        x, ndim = as_dtype(x, self.working), len(self.owner.event_shape)
+        axes = tuple(range(-ndim, 0))
+        with self.context:
+            known = (x.array == x.array).all(axis=axes)
+            inside = self.owner.xp.isfinite(x.array).all(axis=axes)
+        return replaced(x, inside, 0, ndim), known, inside
+
+
+class Multivariate(Parametric):
+    """Checks shapes and matrices, and factorises each matrix once for the check and every method."""
+
+    has_rsample = True
+
+    _axes: ClassVar[dict[str, str]] = {}
+    """A letter for each trailing axis of each parameter. Axes with one letter have one length."""
+    _event_axes: ClassVar[str]
+
+    def _sizes(self) -> dict[str, int]:
+        owner, given = type(self).__name__, self._parameters.given
+        sizes: dict[str, int] = {}
+        sources: dict[str, str] = {}
+        for name, value in given.items():
+            axes = self._axes.get(name, "")
+            if len(axes) == 2 and axes[0] == axes[1]:
+                _checks.check_square(f"{owner}: {name}", value.shape)
+            for axis, size in zip(reversed(axes), reversed(value.shape), strict=False):
+                first = sources.setdefault(axis, name)
+                if sizes.setdefault(axis, size) != size:
+                    raise ValueError(
+                        f"{owner}: {first} of shape {given[first].shape} and {name} of shape "
+                        f"{value.shape} disagree on the size of the event"
+                    )
+        return sizes
+
+    def _check_event_shapes(self) -> None:
+        sizes = self._sizes()
+        self._event_shape = tuple(sizes[axis] for axis in self._event_axes)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._event_shape
+
+    def log_cdf(self, x: ArrayLike) -> Variable:
+        raise self._lacks("log_cdf")
+
+    def survival_function(self, x: ArrayLike) -> Variable:
+        raise self._lacks("survival_function")
+
+    def log_survival_function(self, x: ArrayLike) -> Variable:
+        raise self._lacks("log_survival_function")
+
+    def _constraint(self, name: str) -> constraints.Constraint:
+        return self.arg_constraints[name]
+
+    def _harmless_value(self, name: str) -> int:
+        return 1
+
+    def _given(self, *names: str) -> str:
+        return next(name for name in names if name in self._parameters.given)
+
+    def _definite_names(self) -> list[str]:
+        wanted = constraints.positive_definite
+        return [name for name in self._parameters.given if self.arg_constraints[name] is wanted]
+
+    @cached_property
+    def _cached_factors(self) -> dict[str, Any]:
+        given = self._parameters.variables()
+        return {n: factor_of(form_of(n), given[n].array) for n in self._definite_names()}
+
+    def _factors(self) -> dict[str, Any]:
+        if not self._definite_names():
+            return {}
+        with chainer.no_backprop_mode():  # these are arrays, so one entry serves both modes
+            return self._cached_factors
+
+    def _validate(self) -> None:
+        owner, factors, others = type(self).__name__, self._factors(), {}
+        for name, value in self._parameters.variables().items():
+            what, others[name] = f"{owner}: {name}", _ANYTHING
+            if name in factors:
+                _checks.require(succeeded(factors[name]), what, value.array, "positive definite")
+            elif self.arg_constraints[name] is constraints.lower_cholesky:
+                _checks.require(
+                    constraints.lower_cholesky.check(value), what, value.array, "factor"
+                )
+            else:
+                others[name] = self._constraint(name)
+        self._parameters.validate(others)
+
+    def _meet_points(self, x: ArrayLike, method: str = "log_prob") -> tuple[Any, Variable]:
+        d, x = self._meet(x, method)
+        owner, split = f"{type(self).__name__}.{method}", x.ndim - len(self.event_shape)
+        if split < 0 or x.shape[split:] != self.event_shape:
+            raise ValueError(
+                f"{owner}: x must end in the event shape {self.event_shape}, "
+                f"but has shape {x.shape}"
+            )
+        shapes = {f"x {x.shape} with batch": x.shape[:split], "batch shape": self.batch_shape}
+        _arrays.broadcast_shape(owner, shapes)
+        return d, x
+
+    def _other_form(self, given: str, wanted: str) -> Variable:
+        """One form of a matrix parameter from another, over that parameter's own batch."""
+        sound = Sound(self)
+        sound.all_ok, root = sound.ok[given], sound.root(given)
+        forms = {COVARIANCE: root.covariance, PRECISION: root.precision, TRIANGLE: root.scale_tril}
+        return node_for(_gated).over((forms[form_of(wanted)](), sound.gate(2)), dtype=sound.dtype)
+
+
+class _Anything(constraints.Constraint):
+    """Stands for the constraint of a matrix that has been checked already."""
+
+    def holds_everywhere(self, array: Any) -> bool:
+        return True
+
+
+_ANYTHING: constraints.Constraint = _Anything()

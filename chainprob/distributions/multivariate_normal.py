@@ -1,0 +1,199 @@
+"""The multivariate normal distribution."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._random import Noise
+from chainprob.distributions._multivariate import Multivariate, Sound, real_vector
+from chainprob.distributions._parametric import one_of, parameter
+from chainprob.functions._linalg import _algebra as la
+from chainprob.functions._linalg._node import as_dtype
+from chainprob.functions._mvn import MVNLogProb
+from chainprob.functions._mvn_base import LOG_2PI
+from chainprob.functions._mvn_root import COVARIANCE, PRECISION, TRIANGLE
+from chainprob.kernels._layout import Shape
+
+
+class MultivariateNormal(Multivariate):
+    r"""The multivariate normal distribution.
+
+    .. math:: p(x) = \frac{1}{\sqrt{\det(2\pi\Sigma)}}
+        \exp\left(-\frac{1}{2} (x - \mu)^\top \Sigma^{-1} (x - \mu)\right)
+
+    Give ``loc`` and exactly one of ``covariance_matrix``, ``precision_matrix`` and ``scale_tril``.
+    Their batches broadcast. The gradient by a symmetric matrix is symmetric.
+
+    >>> d = D.MultivariateNormal([0, 0], [[1, 1], [1, 2]])
+    >>> d.log_prob([1, 1]).array
+    array(-2.337877, dtype=float32)
+    >>> d.condition([0], [3]).mean.array
+    array([3.], dtype=float32)
+    """
+
+    loc = parameter(real_vector, r"The mean, :math:`\mu`.")
+    covariance_matrix = parameter(
+        constraints.positive_definite,
+        r"The covariance, :math:`\Sigma`.",
+        otherwise=lambda d: d._other_form(d._form, COVARIANCE),
+    )
+    precision_matrix = parameter(
+        constraints.positive_definite,
+        r"The precision, :math:`\Sigma^{-1}`.",
+        otherwise=lambda d: d._other_form(d._form, PRECISION),
+    )
+    scale_tril = parameter(
+        constraints.lower_cholesky,
+        r"The lower triangular :math:`L` with :math:`\Sigma = L L^\top`.",
+        otherwise=lambda d: d._other_form(d._form, TRIANGLE),
+    )
+
+    _axes: ClassVar = {"loc": "n", COVARIANCE: "nn", PRECISION: "nn", TRIANGLE: "nn"}
+    _event_axes = "n"
+    domain = real_vector
+    support = "real"
+
+    def __init__(
+        self,
+        loc: ArrayLike,
+        covariance_matrix: ArrayLike = None,
+        precision_matrix: ArrayLike = None,
+        scale_tril: ArrayLike = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        matrix = one_of(
+            self,
+            covariance_matrix=covariance_matrix,
+            precision_matrix=precision_matrix,
+            scale_tril=scale_tril,
+        )
+        super().__init__({"loc": loc, **matrix}, validate_args)
+
+    @property
+    def _form(self) -> str:
+        return self._given(COVARIANCE, PRECISION, TRIANGLE)
+
+    @property
+    def d(self) -> int:
+        """The number of dimensions."""
+        return self.event_shape[0]
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        return {"loc": self.loc, "scale_tril": self.scale_tril}
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        d, x = self._meet_points(x)
+        node = MVNLogProb(d._form).sharing(d._factors().get(d._form))
+        return self._to_batch(node.apply((*d._parameters.variables().values(), x))[0])
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        sound = Sound(self)
+        white = noise.normal(shape + self.event_shape, sound.dtype)
+        return sound.shifted(sound.root(self._form).colour(white))
+
+    @property
+    def mean(self) -> Variable:
+        sound = Sound(self)
+        return sound.result(sound["loc"], 1)
+
+    @property
+    def mode(self) -> Variable:
+        return self.mean
+
+    @property
+    def variance(self) -> Variable:
+        sound = Sound(self)
+        if self._form == COVARIANCE:
+            return sound.result(la.diagonal(self.covariance_matrix), 1)
+        return sound.result(sound.root(self._form).variance(), 1)
+
+    @property
+    def covariance(self) -> Variable:
+        sound = Sound(self)
+        if self._form == COVARIANCE:
+            return sound.result(la.symmetric_part(self.covariance_matrix), 2)
+        return sound.result(sound.root(self._form).covariance(), 2)
+
+    @property
+    def entropy(self) -> Variable:
+        sound = Sound(self)
+        return sound.result((sound.root(self._form).logdet() + self.d * (1 + LOG_2PI)) * 0.5)
+
+    def _coordinates(self, indices: Any, method: str) -> np.ndarray:
+        owner = f"{type(self).__name__}.{method}"
+        if isinstance(indices, slice):
+            return np.arange(self.d)[indices]
+        given = _arrays.read(indices, f"{owner}: indices").array
+        chosen = np.atleast_1d(_arrays.cuda.to_cpu(given) if type(indices) is not int else indices)
+        if chosen.ndim != 1 or (chosen.dtype.kind not in "biu" and chosen.size):
+            raise TypeError(
+                f"{owner}: indices must be an int, a slice, or a vector of ints or booleans, "
+                f"not {chosen.dtype} of shape {chosen.shape}"
+            )
+        try:
+            chosen = np.arange(self.d)[chosen if chosen.size else slice(0)]
+        except IndexError as error:
+            raise IndexError(f"{owner}: the event has {self.d} coordinates: {error}") from None
+        if len(np.unique(chosen)) != len(chosen):
+            raise ValueError(f"{owner}: indices must not repeat, but are {chosen.tolist()}")
+        return chosen
+
+    def _reordered(self, sound: Sound, order: np.ndarray) -> Variable:
+        """The ``scale_tril`` of these coordinates, found without subtracting covariances."""
+        rows = la.take(sound.root(self._form).scale_tril(), order, -2)
+        if (order == np.arange(len(order))).all():
+            return la.take(rows, order, -1)
+        return la.gram_factor(la.transposed(rows))
+
+    def marginal(self, indices: Any) -> MultivariateNormal:
+        """The distribution of some coordinates, in the order given.
+
+        Args:
+            indices: An int, a slice, distinct ints or a boolean mask.
+        """
+        chosen, sound = self._coordinates(indices, "marginal"), Sound(self)
+        loc = la.take(sound["loc"], chosen, -1)
+        return _derived(sound, loc, self._reordered(sound, chosen))
+
+    def condition(self, indices: Any, values: ArrayLike) -> MultivariateNormal:
+        """The distribution of the other coordinates, in their own order, given some.
+
+        Args:
+            indices: The observed coordinates, as in :meth:`marginal`.
+            values: What they are, of shape ``(..., len(indices))``. The batches broadcast.
+        """
+        owner, seen = f"{type(self).__name__}.condition", self._coordinates(indices, "condition")
+        d, values = self._meet(values, "condition")
+        if not values.ndim:
+            values = la.reshape(values, (1,))
+        if values.shape[-1] != len(seen):
+            raise ValueError(
+                f"{owner}: values must have a last axis of length {len(seen)}, one for each "
+                f"index, but has shape {values.shape}"
+            )
+        shapes = {f"values {values.shape} with batch": values.shape[:-1]}
+        _arrays.broadcast_shape(owner, {**shapes, "batch shape": self.batch_shape})
+
+        sound, rest = Sound(d), np.setdiff1d(np.arange(self.d), seen)
+        lower, loc = d._reordered(sound, np.concatenate([seen, rest])), sound["loc"]
+        head, tail = np.arange(len(seen)), np.arange(len(seen), self.d)
+        top, bottom = la.take(lower, head, -2), la.take(lower, tail, -2)
+        values, _, finite = sound.real_points(values)
+        white = la.solve(
+            la.take(top, head, -1), la.each(la.difference, values, la.take(loc, seen, -1))
+        )
+        mean = la.take(loc, rest, -1) + la.matvec(la.take(bottom, head, -1), white)
+        return _derived(sound, mean, la.take(bottom, tail, -1), finite)
+
+
+def _derived(sound: Sound, loc: Variable, lower: Variable, known: Any = True) -> MultivariateNormal:
+    """The gate goes on ``loc``, so that the factor stays shared across the batch."""
+    lower = as_dtype(lower, sound.dtype)
+    return MultivariateNormal(sound.result(loc, 1, known), scale_tril=lower, validate_args=False)
