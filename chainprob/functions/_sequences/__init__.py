@@ -1,0 +1,1 @@
+"""Recursions over time, and the nodes that differentiate them."""

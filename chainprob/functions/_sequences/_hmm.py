@@ -1,0 +1,234 @@
+"""The forward algorithm as one node, and the paths of a hidden Markov model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob.functions._elementwise import node_for, sum_last
+from chainprob.functions._node import Node
+from chainprob.functions._sequences import _hmm_recursions as recursions
+from chainprob.functions._sequences import _steps
+from chainprob.functions._sequences._lanes import FLOAT64, INF, rows_of, table
+from chainprob.functions._sequences._linear import scan
+from chainprob.functions._sequences._steps import convert, kept_where, minus, plus, quietly_on
+from chainprob.functions._softmax import log_softmax
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._layout import Shape, sum_to
+from chainprob.kernels._run import cast
+
+
+def _with_time(moves: Any) -> Any:
+    return moves[None] if moves.ndim == 2 else moves
+
+
+def _normalised(xp: Any, logit: Any) -> Any:
+    shifted = logit - logit.max(axis=-1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+@formula
+def _share(log_part: Expr, log_whole: Expr) -> Expr:
+    return ops.where(log_part == -INF, 0, ops.exp(log_part - log_whole))
+
+
+@formula
+def _scaled(upstream: Expr, x: Expr) -> Expr:
+    return ops.weighted(upstream, x)
+
+
+class HiddenMarkovLogProb(Node):
+    """The log-likelihood, from logits (..., K) and (..., T - 1, K, K) and evidence (..., T, K).
+
+    Args:
+        normalise: Whether the logits still need normalising.
+        predict: Also return, in float64, each state's log-probability given the earlier steps.
+    """
+
+    input_names = ("initial_logit", "transition_logit", "the emission's log_prob")
+
+    def __init__(self, *, normalise: bool = True, predict: bool = False) -> None:
+        self.normalise, self.predict = normalise, predict
+
+    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        self.keep_inputs(inputs)
+        start, moves, evidence = inputs[0], _with_time(inputs[1]), inputs[2]
+        self.shapes = start.shape[:-1], moves.shape[:-3], evidence.shape[:-2]
+        self.batch = batch = np.broadcast_shapes(*self.shapes)
+        count, (steps, k) = math.prod(batch), evidence.shape[-2:]
+        with quietly_on(evidence) as xp:
+            start, log_moves = table(start, 1), table(moves, 3)
+            if self.normalise:
+                start, log_moves = _normalised(xp, start), _normalised(xp, log_moves)
+            self.first, moves = xp.exp(start), xp.exp(log_moves)
+            start = xp.where(self.first < recursions.TINY, start, self.first)
+            rows, evidence = rows_of(xp, batch, *self.shapes), table(evidence, 2)
+            # A bad row of transitions spoils its whole sequence, even the steps before it.
+            start, rows[:, 0] = start[rows[:, 0]], xp.arange(count)
+            start += 0 * moves.sum(axis=(1, 2, 3))[rows[:, 1], None]
+            ahead, filtered = xp.empty((count, steps, k)), xp.empty((count, steps, k))
+            total = xp.zeros(count)
+            given = rows, start, table(moves.swapaxes(-1, -2), 3), log_moves, evidence
+            results = ahead, filtered, total, xp.empty((count, k))
+            recursions.forward(count, steps * k * k, *given, *results, k=k)
+            self.saved = rows, moves, log_moves, evidence, ahead, filtered
+            self.total = cast(total, _arrays.native(inputs[2].dtype))
+            log_prob = self.total.reshape(batch).copy()  # the caller may write into it
+            if not self.predict:
+                return (log_prob,)
+            return log_prob, xp.where(ahead < 0, ahead, xp.log(ahead)).reshape(*batch, steps, k)
+
+    def backward(self, indexes: Sequence[int], upstream: Sequence[Any]) -> list[Variable]:
+        inputs = self.kept_inputs()
+        by_total, by_ahead = (*upstream, None)[:2]
+        if chainer.config.enable_backprop:
+            found = self._differentiable_gradients(inputs, by_total, by_ahead)
+            return [
+                convert(_steps.shrink(found[i], inputs[i].shape), inputs[i].dtype) for i in indexes
+            ]
+        with quietly_on(self.total) as xp:
+            arrays = self._gradients(xp, by_total, by_ahead)
+            arrays = [cast(arrays[i], inputs[i].dtype).reshape(inputs[i].shape) for i in indexes]
+        return [_arrays.new_variable(array, False) for array in arrays]
+
+    def _gradients(self, xp: Any, by_total: Any, by_ahead: Any) -> list[Any]:
+        _, moves, _, _, _, filtered = self.saved
+        count, steps, k = filtered.shape
+        weight = xp.zeros(count) if by_total is None else table(by_total.array, 0)
+        pull = xp.zeros((count, 0, k)) if by_ahead is None else table(by_ahead.array, 2)
+        by_evidence, ratio = xp.empty((count, steps, k)), xp.empty((count, steps - 1, k))
+        by_moves = xp.zeros((count, *moves.shape[1:]))
+        results = by_evidence, ratio, by_moves, xp.empty((count, k))
+        recursions.backward(count, steps * k * k, *self.saved, weight, pull, *results, k=k)
+
+        if moves.shape[1] == 1:
+            pairs = xp.matmul(filtered[:, :-1].swapaxes(1, 2), ratio)[:, None]
+        else:
+            pairs = filtered[:, :-1, :, None] * ratio[:, :, None, :]
+        pairs = pairs.reshape(self.batch + moves.shape[1:])
+        moves = moves.reshape(self.shapes[1] + moves.shape[1:])
+        pairs *= moves
+        by_moves += pairs.reshape(by_moves.shape)
+        by_start = by_evidence[:, 0] + (0 if by_ahead is None else pull[:, 0])
+        found = [by_start, by_moves, by_evidence]
+
+        live = ((weight != 0) | (pull != 0).any(axis=(1, 2))) & (self.total != -INF)
+        if xp is not np or not live.all():
+            found = [xp.where(live.reshape(count, *[1] * (g.ndim - 1)), g, 0) for g in found]
+        for index, shape in enumerate(self.shapes):
+            own = found[index].shape[1:]
+            found[index] = found[index].reshape(self.batch + own)
+            if math.prod(shape) != count:
+                found[index] = sum_to(found[index], shape + own)
+            found[index] = found[index].reshape(shape + own)
+        if self.normalise:
+            for index, p in enumerate([self.first.reshape(found[0].shape), moves]):
+                mass = found[index].sum(axis=-1, keepdims=True)
+                found[index] = found[index] - xp.where(mass == 0, 0, mass * p)
+        return found
+
+    def _differentiable_gradients(
+        self, inputs: Sequence[Variable], by_total: Any, by_ahead: Any
+    ) -> list[Variable]:
+        """The same on Variables. This holds a K x K matrix for every step."""
+        start, moves, evidence = map(convert, inputs)
+        moves = _with_time(moves)
+        if self.normalise:
+            start, moves = log_softmax(start), log_softmax(moves)
+        steps, k = evidence.shape[-2:]
+        with quietly_on(self.total) as xp:
+            total, live = self.total.reshape(self.batch), xp.zeros(self.batch, bool)
+            if by_total is not None:
+                live = live | (by_total.array != 0)
+            if by_ahead is not None:
+                live = live | (by_ahead.array != 0).any(axis=(-2, -1))
+            # A sequence with no gradient must not pass its NaN or -inf on to the others.
+            usable = ((total != -INF) & (live | (total == total)))[..., None, None]
+            zero = Variable(xp.zeros((*self.batch, 1, 1, 1)), requires_grad=False)
+        evidence = kept_where(evidence, usable)
+        node = HiddenMarkovLogProb(normalise=False, predict=True)
+        ahead = node.apply((start, moves, evidence))[1]
+        log_filtered = log_softmax(plus(ahead, evidence))[..., None]
+        filtered = node_for(_share).over([log_filtered, zero])
+        joint = plus(_steps.but_last(log_filtered), moves)
+        origins = node_for(_share).over([joint, ahead[..., 1:, None, :]])
+
+        weight = zero if by_total is None else convert(by_total)[..., None, None, None]
+        pull = convert(zero, shape=filtered.shape) if by_ahead is None else by_ahead[..., None]
+        direct = F.sum(_steps.but_first(pull), axis=-2, keepdims=True)
+        seeds = _steps.joined((-direct, steps - 1), (weight, 1))
+        terms = kept_where(plus(node_for(_scaled).over([seeds, filtered]), pull), usable[..., None])
+        through = scan(origins, terms, reverse=True)
+        found = [
+            through[..., 0, :, 0],
+            node_for(_scaled).over([_steps.flipped(_steps.but_first(through)), origins]),
+            kept_where(F.reshape(minus(through, pull), (*self.batch, steps, k)), usable),
+        ]
+        if self.normalise:
+            for index, log_p in enumerate([start, moves]):
+                mass = F.sum(found[index], axis=-1, keepdims=True)
+                p = node_for(ops.exp).over([log_p])
+                found[index] = minus(found[index], node_for(_scaled).over([mass, p]))
+        return found
+
+
+def predict(start: Variable, moves: Variable, evidence: Variable) -> tuple[Variable, ...]:
+    """The log-likelihood, and each state's log-probability given the steps before it."""
+    return HiddenMarkovLogProb(predict=True).apply((start, moves, evidence))
+
+
+def normalise(start: Variable, moves: Variable) -> tuple[Variable, Variable]:
+    """Log-probabilities in float64, with a time axis on the transitions."""
+    return log_softmax(convert(start)), log_softmax(convert(_with_time(moves)))
+
+
+def look_back(start: Variable, moves: Variable, evidence: Variable) -> Variable:
+    """The log-likelihood of the later steps from each state, up to a constant for each step."""
+    with quietly_on(start.array) as xp:
+        flat = xp.zeros(start.shape[-1])
+    backwards = _steps.flipped(normalise(start, moves)[1])[..., ::-1, :, :]
+    node = HiddenMarkovLogProb(normalise=False, predict=True)
+    return node.apply((flat, backwards, evidence[..., ::-1, :]))[1][..., ::-1, :]
+
+
+def best_path(
+    start: Variable, moves: Variable, evidence: Variable, lengths: Any
+) -> tuple[Any, Variable]:
+    """The likeliest states, -1 after ``lengths``, and their joint log-probability in float64."""
+    start, moves = normalise(start, moves)
+    steps, k = evidence.shape[-2:]
+    shapes = start.shape[:-1], moves.shape[:-3], evidence.shape[:-2], lengths.shape
+    batch = np.broadcast_shapes(*shapes)
+    count = math.prod(batch)
+    with quietly_on(evidence.array) as xp:
+        given = table(start.array, 1), table(moves.array, 3), table(evidence.array, 2)
+        path, origin = xp.empty((count, steps), np.int64), xp.zeros((count, steps, k), np.int64)
+        rest = table(lengths, 0, path.dtype), path, origin, xp.empty((count, 2, k))
+        recursions.viterbi(count, steps * k * k, rows_of(xp, batch, *shapes), *given, *rest, k=k)
+        path = path.reshape(*batch, steps)
+        inside, pairs = path >= 0, path[..., :-1] * k + path[..., 1:]
+    flat_moves = F.reshape(moves, (*moves.shape[:-2], k * k))
+    score = kept_where(_steps.picked(start, path[..., 0]), inside[..., 0])
+    for scores, labels, counted in (flat_moves, pairs, inside[..., 1:]), (evidence, path, inside):
+        terms = kept_where(convert(_steps.picked(scores, labels)), counted)
+        score = plus(score, sum_last(terms, 1))
+    return path, score
+
+
+def draw_path(logit: Any, log_moves: Any, uniform: Any) -> Any:
+    """A path for each row of ``uniform`` (..., T), given the filtered ``logit`` (..., T, K)."""
+    batch: Shape = uniform.shape[:-1]
+    count, (steps, k) = math.prod(batch), logit.shape[-2:]
+    with quietly_on(logit) as xp:
+        rows = rows_of(xp, batch, logit.shape[:-2], log_moves.shape[:-3])
+        given = table(logit, 2), table(log_moves, 3), table(uniform, 1)
+        path, weights = xp.empty((count, steps), np.int64), xp.empty((count, k), FLOAT64)
+        recursions.sample_backwards(count, 3 * steps * k, rows, *given, path, weights, k=k)
+    return path.reshape(uniform.shape)
