@@ -20,7 +20,7 @@ from chainprob._distribution import Distribution, summarise
 from chainprob.distributions._observations import Observations, read_observations
 from chainprob.distributions._parameters import ParameterSet
 from chainprob.distributions._parametric import Parametric
-from chainprob.functions._sequences._steps import concatenated, quietly_on
+from chainprob.functions._sequences._steps import concatenated, kept_where, quietly_on
 from chainprob.kernels._layout import Shape
 
 
@@ -247,12 +247,15 @@ class SequenceModel(Parametric):
                 f"but x has {past} and {steps} more are wanted"
             )
         # One more step, with nothing observed, carries the state past the end of the data.
-        axis = data.x.ndim - len(self._observation_shape) - 1
-        last = data.x[(*[slice(None)] * axis, slice(past - 1, past))]
+        x, ndim = data.x, len(self._observation_shape)
+        if data.seen is not None and x.dtype.kind == "f":  # debug mode would refuse a NaN in a gap
+            x = kept_where(x, data.seen[(..., *[None] * ndim)])
+        axis = x.ndim - ndim - 1
+        last = x[(*[slice(None)] * axis, slice(past - 1, past))]
         with quietly_on(data.x.array) as xp:
             seen = xp.ones(past, bool) if data.seen is None else data.seen
             seen = xp.concatenate([seen, xp.zeros((*seen.shape[:-1], 1), bool)], axis=-1)
-        longer = data._replace(x=concatenated(data.x, last, axis), seen=seen, steps=past + 1)
+        longer = data._replace(x=concatenated(x, last, axis), seen=seen, steps=past + 1)
         start = model._window(0, past + 1)._start_at(longer, data.ends())
         return model._window(past, past + steps, **start)
 

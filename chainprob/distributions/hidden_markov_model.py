@@ -127,7 +127,7 @@ class HiddenMarkovModel(SequenceModel):
     def _evidence(self, data: Observations) -> Variable:
         """Each step's log-probability in each state, (..., T, K); 0 where nothing was seen."""
         x, emission, own = data.x, self.emission, self._observation_shape
-        if data.seen is not None and not isinstance(emission, Parametric):
+        if data.seen is not None and (chainer.is_debug() or not isinstance(emission, Parametric)):
             x = _with_gaps_filled(x, data.seen, own)
         shape = (*x.shape[: x.ndim - len(own)], 1, *own)
         x = (
@@ -300,7 +300,7 @@ def _with_gaps_filled(x: Variable, seen: Any, own: Shape) -> Variable:
     """Put a real observation in every gap.
 
     An emission built from Chainer's functions turns a zero gradient at NaN into NaN, and may refuse
-    a label of -1.
+    a label of -1. Debug mode refuses any NaN between nodes.
     """
     outer = np.broadcast_shapes(x.shape[: x.ndim - len(own)], seen.shape)
     if not math.prod(outer):

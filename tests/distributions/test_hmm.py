@@ -10,6 +10,7 @@ from scipy import special, stats
 import chainprob
 import chainprob.distributions as D
 from chainprob.distributions.hidden_markov_model import HiddenMarkovModel
+from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.testing import check_distribution, check_equivalent, check_grads
 
 from support import host, leaf, slopes
@@ -246,9 +247,10 @@ def test_forecasts_start_at_the_end_of_each_sequence(device):
     [
         D.Normal(np.array([-1.0, 1.5]), [1, 0.5]),
         D.Independent(D.Normal(np.array([[-1.0, 0], [1, 2]]), 1), 1),
+        MultivariateNormal(np.array([[-1.0, 0], [1, 2]]), [[1, 0.5], [0.5, 2]]),
         D.Bernoulli(logit=np.array([-1.0, 2])),
     ],
-    ids=["Normal", "vector", "Bernoulli"],
+    ids=["Normal", "Independent", "MultivariateNormal", "Bernoulli"],
 )
 def test_samples_moments_and_density_agree(emission):
     check_distribution(HiddenMarkovModel([0.0, 1], [[1, 0], [0, 2]], emission, 2), samples=4000)
@@ -266,3 +268,16 @@ def test_chainers_own_distributions_can_emit():
         return value, slopes(value, mean), hmm.mean
 
     check_equivalent(outcome(chainer.distributions.Normal), outcome(D.Normal), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["log_prob", "smooth", "forecast"])
+def test_debug_mode_accepts_nan_in_a_gap(method):
+    def outcome():
+        leaves = [leaf(value) for value in example()[0]]
+        value = getattr(gaussian(*leaves), method)([1, np.nan, 2, np.nan], mask=[1, 0, 1, 0])
+        value = value if method == "log_prob" else value.mean
+        return value, slopes(value, *leaves)
+
+    with chainer.using_config("debug", True):
+        found = outcome()
+    check_equivalent(found, outcome(), 1e-6)

@@ -88,7 +88,7 @@ def test_float32_keeps_its_digits_over_a_long_sequence():
 
 
 def test_threads_give_the_answer_of_the_plain_reference():
-    arguments = workload(40, 30, 32, np.float64)
+    arguments = workload(400, 12, 16, np.float64)
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
         expected = score(*arguments)
     check_equivalent(score(*arguments), expected, 1e-10, 1e-11)

@@ -102,12 +102,25 @@ def test_everything_matches_the_dense_gaussian(device, problem):
     check_equivalent(fused, composed, 1e-9, 1e-11)
 
 
+def check_along_directions(read, arrays, x):
+    """Second derivatives, moving every input at once, which keeps the check quick."""
+    rng = np.random.default_rng(1)
+    lines = [(a, *rng.normal(size=(2, *a.shape))) for a in [*arrays, x]]
+
+    def evaluate(step):
+        *moved, data = (a + step[0] * u + step[1] * v for a, u, v in lines)
+        return read(model(moved), data)
+
+    check_grads(evaluate, np.zeros(2), order=2)
+
+
 @pytest.mark.parametrize("varying", [False, True])
 def test_two_orders_of_gradients_of_the_likelihood(varying):
     rng = np.random.default_rng(0)
     arrays = random_arrays(rng, 2, 1, varying_leads(3)) if varying else random_arrays(rng, 2, 2)
     x, mask = rng.normal(size=(2, 3, 1 if varying else 2)), np.arange(6).reshape(2, 3) != 1
-    check_grads(lambda arrays, x: model(arrays).log_prob(x, mask=mask), arrays, x, order=2)
+    check_grads(lambda arrays, x: model(arrays).log_prob(x, mask=mask), arrays, x)
+    check_along_directions(lambda ssm, x: ssm.log_prob(x, mask=mask), arrays, x)
 
 
 def test_second_derivatives_when_the_inputs_share_a_variable():
@@ -122,19 +135,13 @@ def test_second_derivatives_when_the_inputs_share_a_variable():
 def test_two_orders_of_gradients_of_the_posterior(method):
     rng = np.random.default_rng(0)
     arrays, x = random_arrays(rng, 2, 1), rng.normal(size=(3, 1))
-    directions = [rng.normal(size=(2, *a.shape)) for a in [*arrays, x]]
 
-    def evaluate(step):
-        """Moves every input at once, along two directions, which keeps the check quick."""
-        *moved, data = (
-            a + step[0] * d[0] + step[1] * d[1]
-            for a, d in zip([*arrays, x], directions, strict=True)
-        )
+    def read(ssm, x):
         options = {"rng": np.random.default_rng(1)} if method == "sample_posterior" else {}
-        result = getattr(model(moved), method)(data, mask=[1, 0, 1], **options)
+        result = getattr(ssm, method)(x, mask=[1, 0, 1], **options)
         return result if options else (result.mean, result.variance)
 
-    check_grads(evaluate, np.zeros(2), order=2)
+    check_along_directions(read, arrays, x)
 
 
 def test_posterior_samples_follow_the_joint_posterior(device):
@@ -220,3 +227,28 @@ def test_every_kind_of_normal_serves():
 
     for kind in kinds[1:]:
         check_equivalent(outcome(kind), outcome(kinds[0]), 1e-11)
+
+
+@pytest.mark.parametrize("method", ["log_prob", "smooth", "forecast"])
+def test_debug_mode_and_integers_change_nothing(method):
+    arrays = random_arrays(np.random.default_rng(0), 2, 1)
+
+    def outcome(x):
+        leaves = [leaf(a) for a in arrays]
+        value = getattr(model(leaves), method)(x, mask=[1, 0, 1])
+        value = value if method == "log_prob" else value.mean
+        return value, slopes(value, *leaves)
+
+    with chainer.using_config("debug", True):
+        found = outcome(np.float32([[1], [np.nan], [3]]))
+    check_equivalent(found, outcome(np.array([[1], [-1], [3]])), 1e-6)
+
+
+@pytest.mark.parametrize("family", [MultivariateNormal, chainer.distributions.MultivariateNormal])
+def test_indexing_reaches_into_every_part(family):
+    rng = np.random.default_rng(0)
+    leads = [(2,)] * 2 + [(2, 1)] * 3 + [(3,), (2, 3), (2, 3)]
+    arrays, x = random_arrays(rng, 2, 1, leads), rng.normal(size=(3, 1))
+    ssm = LinearGaussianSSM(*arranged(arrays, lambda loc, root: family(loc, scale_tril=root)))
+    check_equivalent(ssm[1].log_prob(x), dense(member(arrays, 1), 3).logpdf(x), 1e-11)
+    check_equivalent(ssm[1].forecast(x[:2]).mean, ssm.forecast(x[:2]).mean[1], 1e-11)

@@ -179,7 +179,8 @@ class Filter:
 
     def __init__(self, system: System, x: Variable, seen: Any) -> None:
         self.system, self.seen, self.steps = system, seen, x.shape[-2]
-        x = kept_where(convert(x), None if seen is None else seen[..., None])[..., None]
+        x = x if x.dtype.kind == "f" else convert(x)
+        x = convert(kept_where(x, None if seen is None else seen[..., None]))[..., None]
         with quietly_on(x.array) as xp:
             finite = xp.isfinite(x.array)
             self.impossible = xp.asarray(xp.isinf(x.array).any(axis=(-3, -2, -1)))
