@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import chainer
@@ -17,6 +18,7 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import cached_property
+from chainprob.distributions._fused import kl_shape
 from chainprob.distributions._parametric import Parametric
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._linalg import _checks, _stacks
@@ -88,6 +90,11 @@ class Sound:
             matrix = replaced(matrix, np.True_, 0, 2)
         return Root.on_graph(form_of(name), matrix, factor, self.ok[name])
 
+    def constant(self, make: Callable[[Any], Any]) -> Variable:
+        """``make(xp)``, on the parameters' device and in the working dtype."""
+        with self.context, np.errstate(all="ignore"):
+            return _arrays.new_variable(as_dtype(make(self.owner.xp), self.working), False)
+
     def gate(self, event_ndim: int = 0, known: Any = True, inside: Any = None) -> Any:
         with self.context:
             known = self.all_ok & known
@@ -120,7 +127,7 @@ class Sound:
 
 
 class Multivariate(Parametric):
-    """Checks shapes and matrices, and factorises each matrix once for the check and every method."""
+    """Checks shapes and matrices, and factorises each matrix once, for that and all methods."""
 
     has_rsample = True
 
@@ -228,3 +235,27 @@ class _Anything(constraints.Constraint):
 
 
 _ANYTHING: constraints.Constraint = _Anything()
+
+
+def check_comparable(p: Any, q: Any) -> Shape:
+    """Raise unless a divergence can be taken, and return its shape."""
+    if p.event_shape != q.event_shape:
+        raise ValueError(
+            f"kl_divergence: p has event shape {p.event_shape} but q has {q.event_shape}"
+        )
+    return kl_shape(p, q)
+
+
+@formula
+def _divergence(value: Expr, p_gate: Expr, q_gate: Expr) -> Expr:
+    return ops.where(value < 0, 0, value) * (p_gate * q_gate)
+
+
+# A value below 0 is rounding. Its derivatives are sound, and the second ones matter there.
+_divergence.partials(lambda value, p_gate, q_gate: (p_gate * q_gate, 0, 0))
+
+
+def divergence(
+    value: Variable, p_gate: Any, q_gate: Any, shape: Shape, dtype: np.dtype
+) -> Variable:
+    return node_for(_divergence).over((value, p_gate, q_gate), shape, dtype=dtype)

@@ -28,7 +28,7 @@ LOG_2PI = math.log(2 * math.pi)
 
 
 def replaced(x: Variable, ok: Any, filler: Any, event_ndim: int) -> Variable:
-    """A copy with ``filler`` in the members that are not ``ok``. Gradients pass straight through."""
+    """A copy with ``filler`` in the members that are not ``ok``. Gradients pass unchanged."""
 
     def fill(a: Any) -> Any:
         if _stacks.surely(ok):

@@ -54,6 +54,14 @@ class Root(NamedTuple):
         """The squared Mahalanobis length of each vector."""
         return la.each(la.square, self.whiten(vectors), summed=1)
 
+    def relative(self, other: Root) -> Variable:
+        """The ``scale_tril`` of ``other``, once this has been whitened."""
+        return la.transposed(self.for_rows().whiten(la.transposed(other.scale_tril())))
+
+    def relative_trace(self, other: Root) -> Variable:
+        """The trace of this precision times the covariance of ``other``."""
+        return la.each(la.square, self.relative(other), summed=2)
+
     def _inverse(self) -> Variable:
         return la.tril(la.solve_rows(self.triangle, la.identity_like(self.triangle), True))
 

@@ -35,15 +35,25 @@ def each(rule: Formula, *inputs: Any, summed: int = 0) -> Any:
     """Apply a formula elementwise, and sum the last ``summed`` axes."""
     if any(isinstance(x, Variable) for x in inputs):
         return node_for(rule).over(inputs, summed_axes=summed)
-    shape = _arrays.broadcast_shape(rule.name, {str(i): x.shape for i, x in enumerate(inputs)})
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
     kept = shape[: len(shape) - summed]
-    (y,) = run(_program_of(rule), inputs, inputs[0].dtype, shape, [kept + (1,) * summed])
-    return y.reshape(kept)
+    return each_to(rule, kept + (1,) * summed, *inputs).reshape(kept)
+
+
+def each_to(rule: Formula, target: Shape, *arrays: Any) -> Any:
+    """Apply a formula to arrays, and sum it to ``target`` in the same pass."""
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    return run(_program_of(rule), arrays, arrays[0].dtype, shape, [target])[0]
 
 
 @formula
 def square(x: Expr) -> Expr:
     return x * x
+
+
+@formula
+def square_root(x: Expr) -> Expr:
+    return ops.sqrt(x)
 
 
 @formula
@@ -112,7 +122,7 @@ def identity_like(x: Any) -> Any:
     return _arrays.new_variable(identity, False) if isinstance(x, Variable) else identity
 
 
-def take(x: Any, indices: np.ndarray, axis: int) -> Any:
+def take(x: Any, indices: np.ndarray | slice, axis: int) -> Any:
     """Select distinct ``indices`` along a negative ``axis``."""
     index, shape = (..., indices, *[slice(None)] * (-1 - axis)), x.shape
 
@@ -178,12 +188,12 @@ class Outer(MatrixNode):
         (left, right), (by_result,) = inputs, upstream
         batch = np.broadcast_shapes(left.shape[:-1], right.shape[:-1])
         return (
-            matvec(by_result, _spread(right, batch)) if 0 in wanted else None,
-            matvec(transposed(by_result), _spread(left, batch)) if 1 in wanted else None,
+            matvec(by_result, spread(right, batch)) if 0 in wanted else None,
+            matvec(transposed(by_result), spread(left, batch)) if 1 in wanted else None,
         )
 
 
-def _spread(vectors: Any, batch: Shape) -> Any:
+def spread(vectors: Any, batch: Shape) -> Any:
     old, new = vectors.shape, (*batch, vectors.shape[-1])
     if old == new:
         return vectors
@@ -258,6 +268,21 @@ def factor_pullback(factor: Any, upstream: Any, reverse: bool = False) -> Any:
     else:
         inner = matmul(transposed(factor), upstream)
     return sandwich(factor, tril(inner, 0.5), not reverse)
+
+
+class StackRows(MatrixNode):
+    input_names = ("top", "bottom")
+
+    def compute(self, *inputs: Any) -> tuple[Any]:
+        return (module_of(inputs[0]).concatenate(inputs, axis=-2),)
+
+    def pullback(self, wanted: Any, inputs: Any, outputs: Any, upstream: Any) -> tuple[Any, Any]:
+        split = inputs[0].shape[-2]
+        return take(upstream[0], slice(split), -2), take(upstream[0], slice(split, None), -2)
+
+
+def stack_rows(top: Any, bottom: Any) -> Any:
+    return _call(StackRows(), top, bottom)
 
 
 class GramFactor(MatrixNode):

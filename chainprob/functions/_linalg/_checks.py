@@ -58,8 +58,7 @@ def _diagnose(matrix: np.ndarray, kind: str) -> tuple[str, str]:
         least, most = np.linalg.eigvalsh(_stacks.symmetric_part(matrix))[[0, -1]]
         return (
             f"be positive definite, but its eigenvalues run from {least:.3g} to {most:.3g}",
-            "if it is singular or spoilt by rounding, add jitter with "
-            "chainprob.functions.add_diagonal",
+            "if it is singular or spoilt by rounding, use chainprob.functions.add_diagonal",
         )
     side = "upper" if kind == "upper triangular" else "lower"
     stray = np.argwhere(np.tril(matrix, -1) if side == "upper" else np.triu(matrix, 1))

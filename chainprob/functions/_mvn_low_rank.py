@@ -1,0 +1,127 @@
+"""The log-density of the multivariate normal whose covariance is ``W W' + D``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob.functions._linalg import _algebra as la
+from chainprob.functions._linalg import _stacks
+from chainprob.functions._linalg._fold import as_stack, fold_for, module_of, packed
+from chainprob.functions._linalg._stacks import multiply, transposed
+from chainprob.functions._mvn_base import LOG_2PI, GaussianLogProb, replaced, squared_norms
+from chainprob.functions._mvn_woodbury import Woodbury, in_float64
+from chainprob.kernels import Expr, formula
+from chainprob.kernels._run import cast
+
+
+@formula
+def _scaled_square(x: Expr, scale: Expr) -> Expr:
+    return (x * scale) * (x * scale)
+
+
+@formula
+def _weighted_square(x: Expr, weight: Expr) -> Expr:
+    return weight * x * x
+
+
+class LowRankMVNLogProb(GaussianLogProb):
+    """The low-rank normal's log-density, applied to ``(loc, cov_factor, cov_diag, x)``.
+
+    No array of N by N is made. Whatever depends only on the parameters is computed in float64.
+    """
+
+    input_names = ("loc", "cov_factor", "cov_diag", "x")
+
+    def compute(self, *inputs: Any) -> tuple[Any]:
+        loc, factor, diagonal, x = inputs
+        if factor.ndim < 2 or diagonal.shape[-1:] != factor.shape[-2:-1]:
+            raise ValueError(
+                f"{self.label}: cov_factor and cov_diag must have shapes (..., n, m) and (..., n), "
+                f"not {factor.shape} and {diagonal.shape}"
+            )
+        batches = {
+            f"cov_factor {factor.shape} with batch": factor.shape[:-2],
+            f"cov_diag {diagonal.shape} with batch": diagonal.shape[:-1],
+        }
+        self.batch, size = _arrays.broadcast_shape(self.label, batches), factor.shape[-2]
+        self.check_points(size, batches, loc, x)
+        xp, dtype, self.fold = module_of(x), x.dtype, fold_for(self.batch, self.shape)
+        self.factor_ok = xp.isfinite(factor).all(axis=(-2, -1))
+        self.diagonal_ok = ((diagonal > 0) & (diagonal < math.inf)).all(axis=-1)
+        ok = self.factor_ok & self.diagonal_ok
+        if not _stacks.surely(ok):
+            factor = xp.where(self.factor_ok[..., None, None], factor, dtype.type(1))
+            diagonal = xp.where(self.diagonal_ok[..., None], diagonal, dtype.type(1))
+        factor, diagonal = in_float64(factor, diagonal)
+        factor = as_stack(factor)
+        self.parts = parts = Woodbury.cheapest(factor, diagonal.reshape(len(factor), size))
+        parts.keep_only_for_gradients()
+
+        # The distance is a sum of squares, which a rounding error in the latent mean hardly moves.
+        unexplained, scale = self.fold.gather(x, less=loc), cast(parts.scale, dtype)[:, None]
+        latent = multiply(unexplained, cast(parts.gain, dtype))
+        _stacks.add_product(unexplained, -1.0, latent, transposed(cast(factor, dtype)))
+        distance = la.each(_scaled_square, unexplained, scale, summed=1) + squared_norms(latent)
+        kept = [unexplained, latent]
+        if parts.pivots is not None:
+            surprise = packed(multiply(unexplained, transposed(cast(parts.pivots, dtype))))
+            kept.append(_stacks.solve(cast(parts.pivot_root, dtype), surprise))
+            distance += squared_norms(kept[-1])
+        value = -0.5 * distance - 0.5 * (parts.logdet() + size * LOG_2PI)[:, None]
+        value = self.with_edges(self.fold.unfold(value[:, :, None])[..., 0], ok, loc, x)
+        if self.gate is not None:
+            ordinary = self.fold.fold(self.gate[..., None]) == 1
+            kept = [packed(xp.where(ordinary, array, dtype.type(0))) for array in kept]
+        self.kept, self.is_finished = kept, False
+        return (value,)
+
+    def _solved(self) -> tuple[Any, Any]:
+        """The precision times each residual, and each latent mean, made in place on first need."""
+        (solution, latent, *surprise), parts = self.kept, self.parts
+        if not self.is_finished:
+            self.is_finished, dtype = True, solution.dtype
+            largest = float(np.finfo(dtype).max)
+            solution *= cast(module_of(latent).minimum(parts.scale**2, largest), dtype)[:, None]
+            if surprise:
+                whitener = transposed(cast(parts.pivot_whitener, dtype))
+                _stacks.add_product(solution, 1.0, surprise[0], whitener)
+                latent += multiply(surprise[0], cast(parts.pivot_gain(), dtype))
+        return solution, latent
+
+    def gradients(self, wanted: Any, inputs: Any, weight: Any) -> Sequence[Any]:
+        loc, parts, fold = inputs[0], self.parts, self.fold
+        (solution, latent), weight = self._solved(), packed(fold.fold(weight[..., None]))
+        (count, _, size), dtype = solution.shape, solution.dtype
+        total = weight.sum(axis=1, dtype=np.float64)
+        pooled_shape = np.broadcast_shapes(loc.shape[:-1], self.batch)
+        pooled = 3 not in wanted and np.prod(pooled_shape) == count
+        by_loc = by_factor = by_diagonal = by_x = None
+        if not pooled:
+            by_loc = fold.unfold(solution * weight)
+            by_x = -by_loc if 3 in wanted else None
+        if 1 in wanted or pooled:  # one pass over the points serves both
+            right = module_of(weight).concatenate([latent * weight, weight], axis=2)
+            sums = multiply(transposed(solution), right)
+            by_loc = packed(sums[:, :, -1]).reshape(*pooled_shape, size) if pooled else by_loc
+        if 1 in wanted:
+            expected = parts.gain  # the precision times the factor
+            if parts.pivots is not None:
+                expected = expected + multiply(parts.pivot_whitener, parts.pivot_gain())
+            by_factor = cast(sums[:, :, :-1] - total[:, :, None] * expected, dtype)
+            by_factor = by_factor.reshape(self.batch + by_factor.shape[1:])
+        if 2 in wanted:
+            squares = la.each_to(_weighted_square, (count, 1, size), solution, weight)[:, 0]
+            by_diagonal = cast(0.5 * (squares - total * parts.precision_diagonal()), dtype)
+            by_diagonal = by_diagonal.reshape(*self.batch, size)
+        return by_loc, by_factor, by_diagonal, by_x
+
+    def on_graph(self, residual: Variable, *spread: Variable) -> Variable:
+        factor = replaced(spread[0], self.factor_ok, 1, 2)
+        parts = Woodbury(*in_float64(factor, replaced(spread[1], self.diagonal_ok, 1, 1)))
+        return (parts.quadratic(residual) + parts.logdet()) * -0.5
