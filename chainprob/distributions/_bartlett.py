@@ -91,7 +91,9 @@ class Bartlett(Multivariate):
         return self.event_shape[0]
 
     def _constraint(self, name: str) -> constraints.Constraint:
-        return constraints.Interval(self._size - 1, math.inf, "neither")
+        if name == "df":
+            return constraints.Interval(self._size - 1, math.inf, "neither")
+        return super()._constraint(name)
 
     def _harmless_value(self, name: str) -> int:
         return self._size + 4

@@ -19,6 +19,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import cached_property
 from chainprob.distributions._fused import kl_shape
+from chainprob.distributions._parameters import _complaint
 from chainprob.distributions._parametric import Parametric
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._linalg import _checks, _stacks
@@ -42,7 +43,8 @@ def _gated(value: Expr, gate: Expr) -> Expr:
 
 @formula
 def _gated_log_prob(value: Expr, gate: Expr) -> Expr:
-    impossible = (gate == 0) | ((gate == 1) & (value < -ops.limit("max")))
+    # With sound parameters and data, NaN can only be what a distance that overflowed has left.
+    impossible = (gate == 0) | ((gate == 1) & ~(value >= -ops.limit("max")))
     return ops.where(impossible, -INF, value * gate)
 
 
@@ -194,18 +196,16 @@ class Multivariate(Parametric):
             return self._cached_factors
 
     def _validate(self) -> None:
-        owner, factors, others = type(self).__name__, self._factors(), {}
+        owner, factors = type(self).__name__, self._factors()
         for name, value in self._parameters.variables().items():
-            what, others[name] = f"{owner}: {name}", _ANYTHING
-            if name in factors:
-                _checks.require(succeeded(factors[name]), what, value.array, "positive definite")
-            elif self.arg_constraints[name] is constraints.lower_cholesky:
-                _checks.require(
-                    constraints.lower_cholesky.check(value), what, value.array, "factor"
-                )
-            else:
-                others[name] = self._constraint(name)
-        self._parameters.validate(others)
+            what, array, constraint = f"{owner}: {name}", value.array, self._constraint(name)
+            with _arrays.cuda.get_device_from_array(array):
+                if name in factors:
+                    _checks.require(succeeded(factors[name]), what, array, "positive definite")
+                elif constraint is constraints.lower_cholesky:
+                    _checks.require(constraint.holds(array), what, array, "factor")
+                elif not constraint.holds_everywhere(array):
+                    raise ValueError(f"{owner}: {_complaint(name, array, constraint)}")
 
     def _meet_points(self, x: ArrayLike, method: str = "log_prob") -> tuple[Any, Variable]:
         d, x = self._meet(x, method)
@@ -225,16 +225,6 @@ class Multivariate(Parametric):
         sound.all_ok, root = sound.ok[given], sound.root(given)
         forms = {COVARIANCE: root.covariance, PRECISION: root.precision, TRIANGLE: root.scale_tril}
         return node_for(_gated).over((forms[form_of(wanted)](), sound.gate(2)), dtype=sound.dtype)
-
-
-class _Anything(constraints.Constraint):
-    """Stands for the constraint of a matrix that has been checked already."""
-
-    def holds_everywhere(self, array: Any) -> bool:
-        return True
-
-
-_ANYTHING: constraints.Constraint = _Anything()
 
 
 def check_comparable(p: Any, q: Any) -> Shape:

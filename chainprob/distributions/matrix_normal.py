@@ -108,9 +108,9 @@ class MatrixNormal(Multivariate):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet_points(x)
         sound = Sound(d)
-        roots, (x, known, inside) = d._roots(sound), sound.real_points(x)
-        distance = _distance(*roots, la.each(la.difference, x, sound["loc"]))
-        constant = _logdet(*roots) + math.prod(self.event_shape) * LOG_2PI
+        (rows, columns), (x, known, inside) = d._roots(sound), sound.real_points(x)
+        distance = _distance(rows, columns, la.each(la.difference, x, sound["loc"]))
+        constant = _logdet(rows, columns) + math.prod(self.event_shape) * LOG_2PI
         return sound.log_prob((distance + constant) * -0.5, known, inside)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:

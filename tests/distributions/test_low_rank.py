@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import chainer
 import chainer.functions as F
 import mpmath
 import numpy as np
@@ -109,6 +110,13 @@ def test_any_broadcast_and_rank_matches_the_dense_form(shapes, size, rank):
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_large_products_match_the_dense_form(batch, device):
     compare_with_dense(inputs([batch, batch, (), (300, *batch)], 80, 6), device)
+
+
+def test_one_long_point_matches_the_same_point_among_others():
+    loc, factor, diagonal, x = inputs([(), (), (), (2,)], 30000, 5)
+    with chainer.using_config("chainprob_cpu_backend", "numpy"):
+        d = LowRankMultivariateNormal(loc, factor, diagonal)
+        check_equivalent(d.log_prob(x[0]), d.log_prob(x)[0], rtol=1e-12)
 
 
 def test_two_orders_of_gradients_of_the_dense_matrices():

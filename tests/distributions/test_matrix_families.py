@@ -51,6 +51,14 @@ def test_student_t_far_in_the_tail(device):
     check_equivalent(slopes(value, x), [np.r_[-6e-31, -8e-31]], rtol=1e-5)
 
 
+def test_a_distance_that_overflows_is_impossible_not_nan(device):
+    x, scale = leaf(np.full((2, 2), 1e38), device=device), [[1e-6, 0], [0, 1e-6]]
+    for d in MatrixNormal([[0, 0]] * 2, scale, scale), MultivariateStudentT(3, [0, 0], scale):
+        value = d.log_prob(x)
+        assert (host(value) == -np.inf).all()
+        assert (slopes(value, x)[0] == 0).all()
+
+
 def test_moments_that_do_not_exist():
     d = MultivariateStudentT([0.5, 1.5, 4], [1, 2], [[2, 1], [1, 2]])
     np.testing.assert_array_equal(host(d.mean)[:, 0], [np.nan, 1, 1])

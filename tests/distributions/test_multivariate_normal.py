@@ -92,6 +92,7 @@ def test_shapes_values_and_gradients(form, loc_batch, matrix_batch, sample_shape
         ((), (), (), 60),  # a Gaussian process
         ((), (), (90,), 40),  # many points to one matrix
         ((90,), (), (), 40),
+        ((), (), (17000,), 8),
         ((2,), (2,), (90, 1), 40),
         ((2,), (2,), (3, 2), 40),
         ((9,), (9,), (9,), 8),  # many small matrices

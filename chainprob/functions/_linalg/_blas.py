@@ -47,7 +47,7 @@ def _entry_point(name: str, dtype: np.dtype) -> tuple[int, type]:
 def _on_each(name: str, stack: np.ndarray, *arguments: Any) -> None:
     """Call a routine once for each member of the arrays among ``arguments``, from compiled code."""
     address, integer = _entry_point(name, stack.dtype)
-    kinds = {bytes: "S1", int: integer, float: stack.dtype}
+    kinds: dict[type, Any] = {bytes: "S1", int: integer, float: stack.dtype}
     cells = [x if isinstance(x, np.ndarray) else np.array(x, kinds[type(x)]) for x in arguments]
     pointers, steps = np.zeros((2, loops().MAX_ARGUMENTS), np.intp)
     pointers[: len(cells)] = [cell.ctypes.data for cell in cells]
@@ -59,7 +59,8 @@ def cholesky(stack: np.ndarray) -> Any:
     """Factorise lower triangles in place, and tell which succeeded."""
     if len(stack) == 1:
         return routine("potrf", stack.dtype)(stack[0].T, clean=0, overwrite_a=1)[1] == 0
-    size, info = stack.shape[1], np.zeros(len(stack), _entry_point("potrf", stack.dtype)[1])
+    size, integer = stack.shape[1], _entry_point("potrf", stack.dtype)[1]
+    info: np.ndarray = np.zeros(len(stack), integer)
     _on_each("potrf", stack, b"U", size, stack, size, info)
     return info == 0
 
@@ -86,7 +87,10 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float, keep: 
     """``out = scale * a @ b + keep * out``."""
     (count, rows, columns), depth = out.shape, a.shape[2]
     (a, flip_a), (b, flip_b) = _either_order(a), _either_order(b)
-    if count == 1:
+    if count == 1 and rows == 1:  # gemm would first copy all of b into its own layout
+        gemv = routine("gemv", out.dtype)
+        gemv(scale, b[0].T, a.ravel(), keep, out[0, 0], trans=flip_b, overwrite_y=1)
+    elif count == 1:
         routine("gemm", out.dtype)(scale, b[0].T, a[0].T, keep, out[0].T, flip_b, flip_a, 1)
     else:
         sizes = (b"N", b"T")[flip_b], (b"N", b"T")[flip_a], columns, rows, depth

@@ -39,7 +39,7 @@ def definite(size):
 
 def gaussian(name, make, parameters, covariance):
     def variance(loc, **spread):
-        return np.diag(covariance(**spread))
+        return np.diag(covariance(*spread.values()))
 
     def reference(loc, *spread):
         return stats.multivariate_normal(loc, covariance(*spread))
@@ -156,19 +156,19 @@ ROWS = [
         "MultivariateNormal-covariance",
         MultivariateNormal,
         {"covariance_matrix": definite(3)},
-        lambda covariance_matrix: covariance_matrix,
+        np.asarray,
     ),
     gaussian(
         "MultivariateNormal-precision",
         MultivariateNormal,
         {"precision_matrix": definite(3)},
-        lambda precision_matrix: np.linalg.inv(precision_matrix),
+        np.linalg.inv,
     ),
     gaussian(
         "MultivariateNormal-scale_tril",
         MultivariateNormal,
         {"scale_tril": triangle(3)},
-        lambda scale_tril: scale_tril @ scale_tril.T,
+        squared,
     ),
     gaussian(
         "LowRankMultivariateNormal",
