@@ -37,6 +37,9 @@ class Distribution(chainer.Distribution):
     has_rsample: bool | None = None
     """Whether samples carry pathwise gradients. With None, :meth:`rsample` inspects the draw."""
 
+    is_circular = False
+    """Whether values are angles: samples are then wrapped, and the variance is circular."""
+
     @property
     def batch_shape(self) -> Shape:
         """The shape of the batch of independent distributions."""
@@ -133,15 +136,15 @@ class Distribution(chainer.Distribution):
 
     def log_cdf(self, x: ArrayLike) -> Variable:
         """The logarithm of :meth:`cdf`."""
-        return safe_log(self.cdf(x))
+        return safe_log(self._needing("log_cdf", self.cdf, x))
 
     def survival_function(self, x: ArrayLike) -> Variable:
         """The probability of a value above ``x``."""
-        return 1 - self.cdf(x)
+        return 1 - self._needing("survival_function", self.cdf, x)
 
     def log_survival_function(self, x: ArrayLike) -> Variable:
         """The logarithm of :meth:`survival_function`."""
-        return safe_log(self.survival_function(x))
+        return safe_log(self._needing("log_survival_function", self.survival_function, x))
 
     def perplexity(self, x: ArrayLike = None) -> Variable:
         """``exp(entropy)``, or given data, ``exp(-log_prob(x))``."""
@@ -215,6 +218,12 @@ class Distribution(chainer.Distribution):
             getattr(value, "__dict__", {}).pop(CACHE, None)
             if isinstance(value, Holder):
                 value.forget()
+
+    def _needing(self, name: str, source: Any, x: ArrayLike) -> Variable:
+        try:
+            return source(x)
+        except NotImplementedError as error:
+            raise NotImplementedError(f"{error}, so it has no {name}") from None
 
     def _lacks(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} does not define {name}")

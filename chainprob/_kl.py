@@ -26,16 +26,25 @@ class MissingKLError(NotImplementedError, KeyError):
 class _Table(dict[Pair, Rule]):
     """Falls back on the most specific registered bases; at a tie, the first argument decides."""
 
+    last_resort: Rule | None = None
+    """Tried on a pair with no rule. It raises if it has no answer either."""
+
     def __missing__(self, pair: Pair) -> Rule:
         p, q = pair
         for p_base in p.__mro__:
             for q_base in q.__mro__:
                 if (p_base, q_base) in self:
                     return self[p_base, q_base]
-        raise MissingKLError(
-            f"no KL divergence is registered from {_name(p)} to {_name(q)}: "
-            "add one with chainprob.register_kl, or estimate it from samples"
-        )
+        if self.last_resort is None:
+            raise missing_kl(p, q)
+        return self.last_resort
+
+
+def missing_kl(p: type, q: type) -> MissingKLError:
+    return MissingKLError(
+        f"no KL divergence is registered from {_name(p)} to {_name(q)}: "
+        "add one with chainprob.register_kl, or estimate it from samples"
+    )
 
 
 def _name(cls: type) -> str:

@@ -54,6 +54,37 @@ class Noise:
         with self.context:
             return self.rng.random(shape, dtype=np.float64)
 
+    def open_uniform(self, shape: Shape) -> Any:
+        """float64 in (0, 1)."""
+        with self.context:
+            return self.xp.maximum(self.uniform(shape), 2.0**-54)
+
+    def _usable(self, array: Any, low: float, high: float) -> Any:
+        """float64 within bounds. A generator would raise or hang on a bad parameter."""
+        array = array.astype(np.float64)
+        return self.xp.where(array >= low, self.xp.minimum(array, high), low)
+
+    def boosted_gamma(self, k: Any, shape: Shape) -> tuple[Any, Any]:
+        """A Gamma(k + 1) draw ``g`` and a uniform ``u``: ``g * u**(1 / k)`` is then Gamma(k)."""
+        with self.context:
+            boosted = self.xp.asarray(self._usable(k, 0, 1e300) + 1)
+            return self.rng.standard_gamma(boosted, size=shape), self.open_uniform(shape)
+
+    def von_mises(self, concentration: Any, shape: Shape) -> Any:
+        """On the host only."""
+        return self.rng.vonmises(0, self._usable(concentration, 0, 1e300), size=shape)
+
+    def poisson(self, rate: Any, shape: Shape) -> Any:
+        with self.context:
+            counts = self.rng.poisson(self._usable(rate, 0, 1e18), size=shape)
+            # Beyond what int64 holds, the spread is a billionth of the mean.
+            return self.xp.where(rate.astype(np.float64) > 1e18, rate, counts)
+
+    def binomial(self, n: Any, p: Any, shape: Shape) -> Any:
+        with self.context:
+            trials = self._usable(n, 0, 2.0**62).astype(np.int64)
+            return self.rng.binomial(trials, self._usable(p, 0, 1), size=shape)
+
 
 def as_int64(draws: Any) -> Variable:
     """Whole-number draws as int64. Bad parameters give NaN, which becomes -1."""

@@ -89,3 +89,5 @@ unit_interval = Interval(0, 1)
 """Numbers from 0 to 1."""
 binary = Interval(0, 1, integer=True)
 """0 and 1."""
+count = Interval(0, math.inf, "left", integer=True)
+"""Whole numbers from 0 up."""

@@ -9,6 +9,7 @@ import chainer
 import numpy as np
 
 from chainprob.constraints._base import Constraint
+from chainprob.constraints._scalars import count
 from chainprob.kernels import ops
 from chainprob.kernels._elementary import row_max, row_sum
 from chainprob.kernels._program import Program
@@ -48,7 +49,36 @@ class _Logits(Constraint):
         return "vectors with a finite entry and no NaN or +inf"
 
 
+class _Increasing(Constraint):
+    event_ndim = 1
+
+    def holds(self, x: Any) -> Any:
+        return (abs(x) < math.inf).all(axis=-1) & (x[..., :-1] < x[..., 1:]).all(axis=-1)
+
+    def __repr__(self) -> str:
+        return "finite vectors in strictly increasing order"
+
+
+class CountVectors(Constraint):
+    """Vectors of whole numbers from 0 up that sum to ``total``, which may be an array."""
+
+    event_ndim = 1
+    discrete = True
+    _sum = Program.trace(lambda x: row_sum(ops.rarely(~count.holds(x), math.nan, x)), 1)
+
+    def __init__(self, total: Any) -> None:
+        self.total = total
+
+    def holds(self, x: Any) -> Any:
+        return run(self._sum, [x], np.dtype(np.float64), x.shape)[0][..., 0] == self.total
+
+    def __repr__(self) -> str:
+        return f"vectors of counts that sum to {self.total}"
+
+
 simplex: Constraint = _Simplex()
 """Probability vectors, to within rounding."""
 logits: Constraint = _Logits()
 """Unnormalised log-probability vectors, in which ``-inf`` masks a class."""
+increasing: Constraint = _Increasing()
+"""Finite vectors in strictly increasing order."""

@@ -1,23 +1,103 @@
 """The families. ``import chainprob.distributions as D`` replaces Chainer's module."""
 
-from chainprob.distributions._fused import (
-    ElementwiseDistribution,
-    fused,
-    fused_kl,
-    fused_property,
-)
+from chainprob.distributions import _cross_family_kl, _infinite_kl  # noqa: F401  (they register)
+from chainprob.distributions._fused import ElementwiseDistribution, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.distributions.bernoulli import Bernoulli
+from chainprob.distributions.beta import Beta
+from chainprob.distributions.beta_binomial import BetaBinomial
+from chainprob.distributions.binomial import Binomial
 from chainprob.distributions.categorical import Categorical
+from chainprob.distributions.cauchy import Cauchy
+from chainprob.distributions.chisquare import Chisquare
+from chainprob.distributions.continuous_bernoulli import ContinuousBernoulli
+from chainprob.distributions.delta import Delta
+from chainprob.distributions.dirichlet import Dirichlet
+from chainprob.distributions.dirichlet_multinomial import DirichletMultinomial
+from chainprob.distributions.exponential import Exponential
+from chainprob.distributions.fisher_snedecor import FisherSnedecor
+from chainprob.distributions.gamma import Gamma
+from chainprob.distributions.generalized_pareto import GeneralizedPareto
+from chainprob.distributions.geometric import Geometric
+from chainprob.distributions.gumbel import Gumbel
+from chainprob.distributions.half_cauchy import HalfCauchy
+from chainprob.distributions.half_normal import HalfNormal
+from chainprob.distributions.hidden_markov_model import HiddenMarkovModel
 from chainprob.distributions.independent import Independent
+from chainprob.distributions.inverse_gamma import InverseGamma
+from chainprob.distributions.inverse_wishart import InverseWishart
+from chainprob.distributions.kumaraswamy import Kumaraswamy
+from chainprob.distributions.laplace import Laplace
+from chainprob.distributions.linear_gaussian_ssm import LinearGaussianSSM
+from chainprob.distributions.lkj_cholesky import LKJCholesky
+from chainprob.distributions.log_normal import LogNormal
+from chainprob.distributions.logistic import Logistic
+from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
+from chainprob.distributions.matrix_normal import MatrixNormal
+from chainprob.distributions.multinomial import Multinomial
+from chainprob.distributions.multivariate_normal import MultivariateNormal
+from chainprob.distributions.multivariate_student_t import MultivariateStudentT
+from chainprob.distributions.negative_binomial import NegativeBinomial
 from chainprob.distributions.normal import Normal
+from chainprob.distributions.one_hot_categorical import OneHotCategorical
+from chainprob.distributions.ordered_logistic import OrderedLogistic
+from chainprob.distributions.pareto import Pareto
+from chainprob.distributions.poisson import Poisson
+from chainprob.distributions.student_t import StudentT
+from chainprob.distributions.truncated_normal import TruncatedNormal
+from chainprob.distributions.uniform import Uniform
+from chainprob.distributions.von_mises import VonMises
+from chainprob.distributions.weibull import Weibull
+from chainprob.distributions.wishart import Wishart
 
 __all__ = [
     "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
     "Categorical",
+    "Cauchy",
+    "Chisquare",
+    "ContinuousBernoulli",
+    "Delta",
+    "Dirichlet",
+    "DirichletMultinomial",
     "ElementwiseDistribution",
+    "Exponential",
+    "FisherSnedecor",
+    "Gamma",
+    "GeneralizedPareto",
+    "Geometric",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
+    "HiddenMarkovModel",
     "Independent",
+    "InverseGamma",
+    "InverseWishart",
+    "Kumaraswamy",
+    "LKJCholesky",
+    "Laplace",
+    "LinearGaussianSSM",
+    "LogNormal",
+    "Logistic",
+    "LowRankMultivariateNormal",
+    "MatrixNormal",
+    "Multinomial",
+    "MultivariateNormal",
+    "MultivariateStudentT",
+    "NegativeBinomial",
     "Normal",
+    "OneHotCategorical",
+    "OrderedLogistic",
+    "Pareto",
+    "Poisson",
+    "StudentT",
+    "TruncatedNormal",
+    "Uniform",
+    "VonMises",
+    "Weibull",
+    "Wishart",
     "fused",
     "fused_kl",
     "fused_property",

@@ -67,9 +67,12 @@ class ClassWeights(Parametric):
         return self._fresh_log_p()
 
     def _fresh_log_p(self) -> Variable:
-        if "logit" in self._parameters.given:
-            return log_softmax(self.logit)
+        if self._given_name == "logit":
+            return log_softmax(self._fresh_logit())
         return safe_log(self._checked_p())
+
+    def _fresh_logit(self) -> Variable:
+        return self.logit
 
     @property
     def _given_name(self) -> str:
@@ -106,7 +109,7 @@ class ClassWeights(Parametric):
 
     def _likeliest(self) -> Any:
         """The first most probable class, or -1 for a bad row."""
-        weights = getattr(self, self._given_name)
+        weights = self.p if self._given_name == "p" else self._fresh_logit()
         valid = self.arg_constraints[self._given_name].check(weights)
         with chainer.backends.cuda.get_device_from_array(weights.array):
             return cast(self.xp.where(valid, weights.array.argmax(-1), -1), np.dtype(np.int64))

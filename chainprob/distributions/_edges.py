@@ -21,7 +21,7 @@ def _tail(below: float, above: float) -> Rule:
         value = inner(ops.floor(x) if domain.discrete else x)
         if -INF in (below, above):
             value = ops.where(value == -INF, -INF, value)
-        return ops.where(is_below, below, ops.where(x >= domain.high, above, value))
+        return ops.where(x >= domain.high, above, ops.where(is_below, below, value))
 
     return rule
 

@@ -6,8 +6,10 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+import chainer
+import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
@@ -38,6 +40,10 @@ class _Symbols:
         self.given = family[1]
         vars(self).update(zip(self.given, values, strict=True))
 
+    def _rebound(self, values: Sequence[Expr]) -> _Symbols:
+        """The same family on other values, such as those that a loop passes to its step."""
+        return _Symbols(self._family, values)
+
     def __getattr__(self, name: str) -> Any:
         member = inspect.getattr_static(self._family[0], name)
         if isinstance(member, parameter) and member.otherwise is not None:
@@ -50,8 +56,22 @@ class _Symbols:
         return member
 
 
+def symbols_of(d: ElementwiseDistribution) -> Traced:
+    """``d`` with placeholders for its parameters."""
+    family = _family_of(d)
+    return _Symbols(family, placeholders(len(family[1])))
+
+
 def _guards(family: Family, prefix: str = "") -> dict[str, constraints.Constraint]:
     return {prefix + name: family[0].arg_constraints[name] for name in family[1]}
+
+
+def _relations(family: Family, prefix: str = "") -> list[Callable[..., Expr]]:
+    """The check that the given parameters are in order, if the family needs one."""
+    if family[0].ordered is None or not set(family[0].ordered) <= set(family[1]):
+        return []
+    low, high = family[0].ordered
+    return [lambda named: named[prefix + low] < named[prefix + high]]
 
 
 def _in_order(slopes: Mapping[str, Any], family: Family, extra: Sequence[str] = ()) -> list[Any]:
@@ -105,21 +125,24 @@ class _Traceable:
         rule, guards = _edges.RULES.get(self.name), _guards(family)
         if not self.name.startswith("_"):
             guards |= dict.fromkeys(self.arguments, constraints.extended_real)
+        guarded = functools.partial(make, domain=guards, relations=_relations(family))
+        counts = tuple(name for name in family[1] if guards[name].discrete)
         if rule is None:
-            return _Trace(make(inner, domain=guards), ())
+            return _Trace(guarded(inner), counts)
 
         def with_edges(d: _Symbols, x: Expr) -> Expr:
             return rule(functools.partial(inner, *d._values), d.domain, x)
 
         is_count = _Symbols(family, placeholders(count)).domain.discrete and self.name != "icdf"
-        return _Trace(make(bind(with_edges), domain=guards), self.arguments if is_count else ())
+        return _Trace(guarded(bind(with_edges)), counts + self.arguments * is_count)
 
     def evaluate(self, d: Any, args: Sequence[Any], summed_axes: int = 0) -> Variable:
         variables = d._parameters.variables()
         trace = self.traced(_family_of(d))
         node = node_for(trace.formula)
         node.without_gradient = trace.without_gradient
-        return node.over([*variables.values(), *args], d._batch_shape, summed_axes)
+        operands = [*variables.values(), *args]
+        return node.over(operands, d._batch_shape, summed_axes, d._parameters.dtype)
 
 
 class fused(_Traceable):
@@ -180,6 +203,7 @@ class fused_kl:
             name=f"{p[0].__name__}{q[0].__name__}KL",
             arguments=list(guards),
             domain=guards,
+            relations=_relations(p, "p.") + _relations(q, "q."),
         )
         formula.partials(slopes)
         return formula
@@ -189,9 +213,13 @@ class fused_kl:
         key = _family_of(p), _family_of(q)
         if key not in self._formulas:
             self._formulas[key] = self._trace(*key)
-        return node_for(self._formulas[key]).over(
-            [*first.values(), *second.values()], kl_shape(p, q)
-        )
+        formula = self._formulas[key]
+        node = node_for(formula)
+        node.without_gradient = [
+            name for name in formula.arguments if formula.domain[name].discrete
+        ]
+        operands = [*first.values(), *second.values()]
+        return node.over(operands, kl_shape(p, q), dtype=p._parameters.dtype)
 
 
 def kl_shape(p: Parametric, q: Parametric) -> tuple[int, ...]:
@@ -216,6 +244,7 @@ def _conversion(family: Family, wanted: parameter) -> Formula:
         name=f"{family[0].__name__}_{wanted.name}",
         arguments=reduced[1],
         domain=_guards(reduced),
+        relations=_relations(reduced),
     )
 
 
@@ -227,6 +256,22 @@ class ElementwiseDistribution(Parametric):
         validate_args: Whether to check them. By default they are checked on the CPU, and on a GPU
             only in Chainer's debug mode.
     """
+
+    ordered: ClassVar[tuple[str, str] | None] = None
+    """Two parameters of which the first must be below the second."""
+
+    def _validate(self) -> None:
+        super()._validate()
+        if _relations(_family_of(self)) and self.ordered:
+            low, high = (getattr(self, name).array for name in self.ordered)
+            with chainer.backends.cuda.get_device_from_array(low):
+                valid = chainer.backends.cuda.to_cpu(low < high)
+            if not valid.all():
+                index = tuple(map(int, np.unravel_index(np.argmin(valid), valid.shape)))
+                raise ValueError(
+                    f"{type(self).__name__}: {' must be below '.join(self.ordered)}, but is not"
+                    + (f" at index {index}" if index else "")
+                )
 
     def _derive(self, wanted: parameter) -> Variable:
         if wanted.otherwise is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import chainer
@@ -32,9 +32,11 @@ class ParameterSet(Holder):
         owner: str,
         given: dict[str, Given],
         event_ndims: Mapping[str, int],
+        counts: Container[str] = (),
         dtype: np.dtype | None = None,
     ) -> None:
         self.owner, self.given, self.event_ndims = owner, given, event_ndims
+        self.counts = counts
         self.selections: tuple[Selection, ...] = ()
         self._fallback = dtype or _arrays.default_dtype(given), _arrays.CPU
         self._resolve()
@@ -46,10 +48,14 @@ class ParameterSet(Holder):
         self.dtype = dtype or self._fallback[0]
         self._device = device or self._fallback[1]
         self._variables = {
-            name: _arrays.as_float(value, self.dtype, self._device)
+            name: _arrays.as_float(value, self._dtype_of(name), self._device)
             for name, value in self.given.items()
         }
         self._resolved_from = [value.array for value in self.given.values()]
+
+    def _dtype_of(self, name: str) -> np.dtype:
+        # A count keeps every digit: float16 cannot even hold 2049.
+        return np.dtype(np.float64) if name in self.counts else self.dtype
 
     def forget(self) -> None:
         self._resolve()
@@ -125,13 +131,17 @@ class ParameterSet(Holder):
 
     @classmethod
     def from_state(
-        cls, owner: str, state: dict[str, Any], event_ndims: Mapping[str, int]
+        cls,
+        owner: str,
+        state: dict[str, Any],
+        event_ndims: Mapping[str, int],
+        counts: Container[str],
     ) -> ParameterSet:
         given = {
             name: value if isinstance(value, Variable) else Literal(value)
             for name, value in state["values"].items()
         }
-        restored = cls(owner, given, event_ndims, np.dtype(state["dtype"]))
+        restored = cls(owner, given, event_ndims, counts, np.dtype(state["dtype"]))
         restored.selections = state["selections"]
         return restored
 

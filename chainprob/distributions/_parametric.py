@@ -8,6 +8,7 @@ from typing import Any, ClassVar, overload
 
 import chainer
 import chainer.functions as F
+import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
@@ -36,11 +37,6 @@ class parameter(cached_property[Variable]):
     ) -> None:
         super().__init__(self._compute)
         self.constraint, self.otherwise, self.__doc__ = constraint, otherwise, doc
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-        inherited = owner.arg_constraints  # type: ignore[attr-defined]
-        owner.arg_constraints = {**inherited, name: self.constraint}  # type: ignore[attr-defined]
 
     def _compute(self, distribution: Parametric) -> Variable:
         if self.name in distribution._parameters.given:
@@ -76,13 +72,24 @@ class Parametric(Distribution):
     arg_constraints: ClassVar[dict[str, Constraint]] = {}
     """The constraint on each parameter."""
 
+    _counts: ClassVar[set[str]] = set()
+
+    def __init_subclass__(cls) -> None:
+        cls.arg_constraints = {
+            name: member.constraint
+            for base in reversed(cls.__mro__)
+            for name, member in vars(base).items()
+            if isinstance(member, parameter)
+        }
+        cls._counts = {name for name, allowed in cls.arg_constraints.items() if allowed.discrete}
+
     def __init__(self, parameters: Mapping[str, ArrayLike], validate_args: bool | None = None):
         owner, given = type(self).__name__, {}
         for name, value in parameters.items():
             if name not in self.arg_constraints:
                 raise TypeError(f"{owner} declares no parameter {name!r}")
             given[name] = _arrays.read(value, f"{owner}: {name}")
-        self._parameters = ParameterSet(owner, given, self._event_ndims())
+        self._parameters = ParameterSet(owner, given, self._event_ndims(), self._counts)
         self._batch_shape = self._parameters.batch_shape()
         self._check_event_shapes()
         if validate_args is None:  # on a GPU the check would wait for the device
@@ -150,6 +157,14 @@ class Parametric(Distribution):
         shape = _arrays.broadcast_shape(type(self).__name__, shapes) + value.shape[split:]
         return value if shape == value.shape else F.broadcast_to(value, shape)
 
+    def _enumerated(self, values: np.ndarray, expand: bool) -> Variable:
+        """Lay out a support, given along the first axis of ``values``, against the batch."""
+        event = values.shape[1:]
+        column = values.reshape(len(values), *[1] * len(self._batch_shape), *event)
+        support = _arrays.constant(column, self._parameters.device)
+        shape = (len(values), *self._batch_shape, *event)
+        return F.broadcast_to(support, shape) if expand else support
+
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         """Draw an array whose shape is ``shape``, which ends in the batch, then the event."""
         raise self._lacks("sample_n")
@@ -200,7 +215,9 @@ class Parametric(Distribution):
         if state["format"] > _PICKLE_FORMAT:
             raise ValueError(f"this {owner} was saved by a newer chainprob: upgrade to load it")
         self.__dict__.update(state["attributes"])
-        self._parameters = ParameterSet.from_state(owner, state["parameters"], self._event_ndims())
+        self._parameters = ParameterSet.from_state(
+            owner, state["parameters"], self._event_ndims(), self._counts
+        )
         self._batch_shape = state["batch_shape"]
 
     def __repr__(self) -> str:

@@ -142,15 +142,6 @@ class SequenceModel(Parametric):
     def xp(self) -> Any:
         return self._aligned()._parameters.device.xp
 
-    def log_cdf(self, x: ArrayLike) -> Variable:
-        raise self._lacks("log_cdf")
-
-    def survival_function(self, x: ArrayLike) -> Variable:
-        raise self._lacks("survival_function")
-
-    def log_survival_function(self, x: ArrayLike) -> Variable:
-        raise self._lacks("log_survival_function")
-
     def _aligned(self, x: Any = None) -> Any:
         """This model, with all its plain numbers in the dtype and on the device of its arrays."""
         mine = self._parameters

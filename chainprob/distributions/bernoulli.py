@@ -3,6 +3,7 @@
 from typing import Any
 
 import chainer
+import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
@@ -11,13 +12,12 @@ from chainprob._kl import register_kl
 from chainprob._random import Noise, as_int64
 from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import one_of
-from chainprob.distributions._probability import SuccessProbability
+from chainprob.distributions._probability import SuccessProbability, kl_of_one_trial
 from chainprob.functions._bernoulli import BernoulliLogProb, check_extreme_grad
 from chainprob.functions._log_space import without_slope_at_zero
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF, in_float64
 from chainprob.kernels._layout import Shape
-from chainprob.kernels._logistic import relative_entropy
 
 
 class Bernoulli(SuccessProbability):
@@ -85,6 +85,9 @@ class Bernoulli(SuccessProbability):
     def _checked_prob(self: Traced, x: Expr) -> Expr:
         return ops.where((x != 0) & (x != 1) & (x == x), 0, self._prob(x))
 
+    def _mass_at(self: Traced, x: Expr) -> Expr:
+        return self._checked_prob(x)
+
     # The edges of the support are added to these four, which leaves only 0 <= x < 1.
     @fused
     def cdf(self: Traced, x: Expr) -> Expr:
@@ -134,6 +137,10 @@ class Bernoulli(SuccessProbability):
         by_p = ops.where(ops.isinf(self.logit), 0, -self.logit)
         return {"p": by_p, "logit": by_p * self.p * self._q}
 
+    def enumerate_support(self, expand: bool = True) -> Variable:
+        """0 and 1 along a new first axis; without ``expand``, the batch axes have length 1."""
+        return self._enumerated(np.arange(2), expand)
+
     @fused
     def _flip(self: Traced, uniform: Expr) -> Expr:
         return in_float64(uniform) < self.p
@@ -146,7 +153,7 @@ class Bernoulli(SuccessProbability):
 @register_kl(Bernoulli, Bernoulli)
 @fused_kl
 def _kl_bernoulli_bernoulli(p: Traced, q: Traced) -> Expr:
-    return relative_entropy(p._log_p, q._log_p) + relative_entropy(p._log_q, q._log_q)
+    return kl_of_one_trial(p, q)
 
 
 @_kl_bernoulli_bernoulli.partials

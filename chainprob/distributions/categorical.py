@@ -107,8 +107,8 @@ class Categorical(ClassWeights):
 
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
-        if "logit" in d._parameters.given:
-            return self._to_batch(CategoricalLogProb().apply((d.logit, x))[0])
+        if d._given_name == "logit":
+            return self._to_batch(CategoricalLogProb().apply((d._fresh_logit(), x))[0])
         labels = Labels(x.array, d.p.shape, "Categorical.log_prob")
         (picked,) = Pick(labels).apply((d.p,))
         operands = picked, labels.penalty, d._poison()[..., 0]
@@ -170,6 +170,10 @@ class Categorical(ClassWeights):
         with chainer.backends.cuda.get_device_from_array(q.array):
             label = d._quantile(d.xp.broadcast_to(q.array, shape))
         return node_for(_categorical_icdf).over((label, q), dtype=d._parameters.dtype)
+
+    def enumerate_support(self, expand: bool = True) -> Variable:
+        """Every label along a new first axis; without ``expand``, the batch axes have length 1."""
+        return self._enumerated(np.arange(self._classes), expand)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         with noise.context:

@@ -120,6 +120,9 @@ class Normal(ElementwiseDistribution):
     def entropy(self: Traced) -> Expr:
         return self.log_scale + (0.5 + LOG_SQRT_2PI)
 
+    def _log_mgf(self: Traced, t: Expr) -> Expr:
+        return self.loc * t + 0.5 * (self.scale * t) ** 2
+
     @fused
     def _from_noise(self: Traced, noise: Expr) -> Expr:
         return ops.finite(self.loc + ops.weighted(noise, self.scale))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainprob.kernels import _elementary
+from chainprob.kernels import _elementary, _trigonometric
 from chainprob.kernels import _expr as e
 from chainprob.kernels._expr import Expr, Op
 from chainprob.kernels._program import Program
@@ -45,6 +45,9 @@ _NATIVE: dict[Op, str] = {
     _elementary.expm1: "expm1({})",
     _elementary.log: "log({})",
     _elementary.log1p: "log1p({})",
+    _trigonometric.sin: "sin({})",
+    _trigonometric.cos: "cos({})",
+    _trigonometric.atan: "atan({})",
 }
 _C_TYPES = {
     "bool": "bool",
@@ -87,11 +90,31 @@ class _Writer:
                 self.lines += [f"real {name} = {args[1]};", f"if ({args[0]}) {{"]
                 (careful,) = self.values([expr.args[1]], dict(known))
                 self.lines += [f"{name} = {careful};", "}"]
+            elif isinstance(expr.op, e.Loop):
+                self._loop(expr.op, name, args)
+            elif expr.op is e.ITEM:
+                name = f"{args[0]}_{expr.payload}"
             else:
                 kind = "bool" if expr.op.boolean else "real"
                 self.lines.append(f"const {kind} {name} = {_NATIVE[expr.op].format(*args)};")
             known[expr] = name
         return [known[root] for root in roots]
+
+    def _loop(self, loop: e.Loop, name: str, initial: list[str]) -> None:
+        state = [f"{name}_{index}" for index in range(len(initial))]
+        self.lines += [f"real {a} = {b};" for a, b in zip(state, initial, strict=True)]
+        self.lines += [
+            "#pragma unroll 1",
+            f"for (int {name} = 0; {name} < {loop.cap}; {name}++) {{",
+        ]
+        known = dict(zip(loop.state, state, strict=True))
+        (running,) = self.values([loop.running], known)
+        self.lines.append(f"if (!{running}) break;")
+        new = self.values([loop.updates[i] for i in loop.changing], known)
+        # Through temporaries, because one update may read what another overwrites.
+        for i, value in zip(loop.changing, new, strict=True):
+            self.lines.append(f"const real next_{state[i]} = {value};")
+        self.lines += [*(f"{state[i]} = next_{state[i]};" for i in loop.changing), "}"]
 
     def _load(self, slot: int) -> str:
         offset = " + ".join(f"i{axis} * s{slot}_{axis}" for axis in range(self.signature.ndim))

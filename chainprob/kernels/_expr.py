@@ -30,6 +30,8 @@ LT, LE, EQ, NE, AND, OR, NOT = (
 )
 WHERE, RARELY, BY_PRECISION = Op("where"), Op("rarely"), Op("by_precision")
 ROW_SUM, ROW_MAX = Op("row_sum"), Op("row_max")
+ITEM = Op("item")  # one part of a loop's final state
+LIBM_SIN, LIBM_COS = Op("libm_sin"), Op("libm_cos")
 # Bit manipulation, from which the CPU loops build exp and log.
 POWER_OF_TWO, EXPONENT, MANTISSA = Op("power_of_two"), Op("exponent"), Op("mantissa")
 
@@ -137,6 +139,28 @@ class Expr:
 
     def __invert__(self) -> Expr:
         return self.args[0] if self.op is NOT else node(NOT, condition(self))
+
+
+class Loop(Op):
+    """Replaces its arguments by ``updates`` while ``running`` holds, at most ``cap`` times.
+
+    Both are written over placeholders for the arguments. ``series`` pairs the index of each term
+    with that of its total. A loop that carries derivatives knows the ``parent`` that it extends.
+    """
+
+    def __init__(
+        self,
+        updates: Sequence[Expr],
+        running: Expr,
+        cap: int,
+        series: Sequence[tuple[int, int]] = (),
+        parent: Loop | None = None,
+    ) -> None:
+        super().__init__("loop")
+        self.updates, self.running, self.cap = tuple(updates), running, cap
+        self.series, self.parent = tuple(series), parent
+        self.state = placeholders(len(updates))
+        self.changing = [i for i, x in enumerate(self.state) if self.updates[i] is not x]
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()

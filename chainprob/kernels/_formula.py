@@ -29,6 +29,7 @@ class Formula(Op):
         name: str | None = None,
         arguments: Sequence[str] | None = None,
         domain: Mapping[str, Domain] | None = None,
+        relations: Sequence[Callable[..., Expr]] = (),
         float64: bool = False,
     ) -> None:
         super().__init__(name or body.__name__)
@@ -37,7 +38,7 @@ class Formula(Op):
             inspect.signature(body).parameters if arguments is None else arguments
         )
         self.domain = dict(domain or {})
-        self.float64 = float64
+        self.relations, self.float64 = relations, float64
         self._body = body
         self._partials: Partials | None = None
         self._slopes: dict[int, Expr] = {}
@@ -88,6 +89,7 @@ class Formula(Op):
     def _guard(self, value: Operand, args: Sequence[Expr]) -> Expr:
         named = dict(zip(self.arguments, args, strict=True))
         checks = [domain.holds(named[name]) for name, domain in self.domain.items()]
+        checks += [holds(named) for holds in self.relations]
         if not checks:
             return number(value)
         return rarely(~functools.reduce(Expr.__and__, checks), math.nan, value)
@@ -142,6 +144,13 @@ def times(a: Expr, b: Expr) -> Expr:
     return rarely(product != product, where((a == 0) | (b == 0), 0, product), product)
 
 
+@formula
+def frozen(x: Expr) -> Expr:
+    """``x``, as a constant that no gradient passes through."""
+    return x
+
+
+frozen.partials(lambda x: 0)
 weighted.partials(lambda weight, value: (value, weight))
 times.partials(lambda a, b: (b, a))
 
@@ -158,29 +167,73 @@ _PRIMITIVE_SLOPES: dict[Op, Callable[..., tuple[Operand, ...]]] = {
 }
 
 
-def _chain(slope: Expr, tangent: Expr) -> Expr:
+def _chain(slope: Expr, tangent: Expr, *, guarded: bool) -> Expr:
     if slope.is_constant(0):
         return slope
     # A density of 0 at an infinite argument must not turn into NaN.
-    return slope * tangent if e.CONSTANT in (slope.op, tangent.op) else times(slope, tangent)
+    plain = not guarded or e.CONSTANT in (slope.op, tangent.op)
+    return slope * tangent if plain else times(slope, tangent)
 
 
 def derivative(root: Expr, variable: Expr) -> Expr:
     """Differentiate symbolically, in forward mode, so an untaken branch is never multiplied in."""
+    return _push_forward([root], {variable: e.constant(1)}, guarded=True)[0]
+
+
+def _push_forward(roots: Sequence[Expr], seeds: dict[Expr, Expr], *, guarded: bool) -> list[Expr]:
     zero = e.constant(0)
-    tangents = {variable: e.constant(1)}
-    for expr in e.schedule([root], tangents):
-        incoming = [tangents[arg] for arg in expr.args]
+    tangents = dict(seeds)
+    for expr in e.schedule(roots, tangents, _differentiable_args):
+        incoming = [tangents.get(arg, zero) for arg in expr.args]
         if expr.op.boolean or all(tangent is zero for tangent in incoming):
             tangents[expr] = zero
         elif expr.op is e.WHERE or expr.op is e.RARELY:
             tangents[expr] = (where if expr.op is e.WHERE else rarely)(expr.args[0], *incoming[1:])
         elif expr.op is e.BY_PRECISION:
             tangents[expr] = by_precision(*incoming)
+        elif isinstance(expr.op, e.Loop):
+            seeded = frozenset(i for i, tangent in enumerate(incoming) if tangent is not zero)
+            loop, moving = _with_tangents(expr.op, seeded)
+            tangents[expr] = node(loop, *expr.args, *(incoming[i] for i in moving), payload=moving)
+        elif expr.op is e.ITEM:
+            moving, size = incoming[0].payload, len(expr.args[0].args)
+            index = size + moving.index(expr.payload) if expr.payload in moving else None
+            tangents[expr] = zero if index is None else node(e.ITEM, incoming[0], payload=index)
         else:
-            terms = (_chain(_slope(expr, i), t) for i, t in enumerate(incoming) if t is not zero)
-            tangents[expr] = sum(terms, zero)
-    return tangents[root]
+            terms = [(_slope(expr, i), t) for i, t in enumerate(incoming) if t is not zero]
+            tangents[expr] = sum((_chain(*term, guarded=guarded) for term in terms), zero)
+    return [tangents[root] for root in roots]
+
+
+def _differentiable_args(expr: Expr) -> Sequence[Expr]:
+    return () if expr.op.boolean or expr.op is frozen else expr.args
+
+
+def unconverged(term: Expr, total: Expr) -> Expr:
+    """Whether a term still matters in the result's dtype. False for NaN."""
+    eps = node(e.LIMIT, payload="eps")
+    return abs(term) > where(eps > 1e-10, 1e-8, 1e-16) * abs(total)
+
+
+@functools.cache
+def _with_tangents(loop: e.Loop, seeded: frozenset[int]) -> tuple[e.Loop, tuple[int, ...]]:
+    """Extend a loop to carry the derivative of each part of its state that can change."""
+    size, moving = len(loop.state), tuple(sorted(seeded))
+    while True:
+        state = e.placeholders(size + len(moving))
+        seeds = dict(zip([state[i] for i in moving], state[size:], strict=True))
+        slopes = _push_forward(loop.updates, seeds, guarded=False)
+        reached = {i for i, slope in enumerate(slopes) if not slope.is_constant(0)}
+        if reached.issubset(moving):
+            break
+        moving = tuple(sorted(reached.union(moving)))
+    slot = {index: size + position for position, index in enumerate(moving)}
+    series = [(slot[term], slot[total]) for term, total in loop.series if term in slot]
+    running = loop.running
+    for term, total in series:  # a derivative can converge later than the value
+        running |= unconverged(state[term], state[total])
+    updates = [*loop.updates, *(slopes[i] for i in moving)]
+    return e.Loop(updates, running, loop.cap, [*loop.series, *series], loop), moving
 
 
 def _slope(expr: Expr, index: int) -> Expr:

@@ -85,3 +85,15 @@ normal_hazard.partials(
     lambda x: where(abs(x) == INF, x > 0, normal_hazard(x) * hazard_excess(x)),
 )
 ndtri.partials(lambda p: 1 / normal_density(ndtri(p)))
+
+
+@formula
+def erf(x: Expr) -> Expr:
+    """The error function."""
+    taylor = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(12, -1, -1)]
+    near = 2 / math.sqrt(math.pi) * x * by_precision(*(horner(x * x, taylor[i:]) for i in (6, 0)))
+    far = 1 - erfcx(abs(x)) * exp(-x * x)
+    return where(abs(x) < 0.5, near, where(x < 0, -far, far))
+
+
+erf.partials(lambda x: 2 / math.sqrt(math.pi) * exp(-x * x))

@@ -37,7 +37,7 @@ def hoist(
 
     def is_early(expr: Expr) -> bool:
         repeated = math.prod(extent[expr]) * _MIN_REPEATS <= math.prod(shape)
-        return repeated and expr in costly and not expr.op.boolean
+        return repeated and expr in costly and not (expr.op.boolean or isinstance(expr.op, e.Loop))
 
     groups: dict[Shape, list[Expr]] = {}
     for expr in e.schedule(program.outputs, needs=lambda x: () if is_early(x) else x.args):
@@ -57,4 +57,4 @@ def hoist(
 
 
 def _is_costly(expr: Expr) -> bool:
-    return isinstance(expr.op, Formula) and expr.op not in (maximum, minimum)
+    return isinstance(expr.op, Formula | e.Loop) and expr.op not in (maximum, minimum)

@@ -82,3 +82,24 @@ xlog1py.partials(lambda x, y: (log1p(y), quotient(x, 1 + y)))
 quotient.partials(lambda a, b: (1 / b, -quotient(quotient(a, b), b)))
 log1mexp.partials(lambda x: -1 / abs(expm1(-x)))
 log_ratio.partials(lambda a, b: (1 / a, -1 / b))
+
+
+def precise_log_ratio(a: Expr, b: Expr) -> Expr:
+    """``log_ratio``, which also keeps its relative accuracy when ``a`` is close to ``b``."""
+    return where(abs(a - b) < 0.5 * b, log1p((a - b) / b), log_ratio(a, b))
+
+
+@formula
+def log1p_square(x: Expr, scale: Expr) -> Expr:
+    """``log(1 + (x / scale)**2)``, where neither the ratio nor its square need be finite."""
+    far = abs(x) > scale
+    r = where(far, scale, x) / where(far, x, scale)
+    return log1p_of_fraction(r * r) + 2 * log_ratio(maximum(abs(x), scale), scale)
+
+
+@log1p_square.partials
+def _(x: Expr, scale: Expr) -> tuple[Expr, Expr]:
+    far = abs(x) > scale
+    r = where(far, scale, x) / where(far, x, scale)
+    share = 2 / (1 + r * r)
+    return share * where(far, 1 / x, r / scale), -share * where(far, 1, r * r) / scale

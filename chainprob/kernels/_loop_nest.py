@@ -165,18 +165,21 @@ class _Row:
             return known
 
         with cgutils.for_range_slice(b, I64(0), self.length, I64(v.lanes)) as (index, _):
-            whole, ordinary, general, done = (b.append_basic_block() for _ in range(4))
+            general, done = b.append_basic_block(), b.append_basic_block()
             left = b.sub(self.length, index)
             full = b.icmp_signed(">=", left, I64(v.lanes))
-            b.cbranch(full, whole, general).set_weights([999, 1])
-
-            b.position_at_end(whole)
-            values, wrong = v.speculate(roots, loaded(index, None))
-            b.cbranch(v.any(wrong), general, ordinary).set_weights([1, 999])
-            b.position_at_end(ordinary)
-            for sink, value in zip(sinks, values, strict=True):
-                sink(value, index, None)
-            b.branch(done)
+            if any(x.op is e.ITEM for x in e.schedule(roots, self.known)):
+                b.branch(general)  # beside an iteration, masks cost nothing
+            else:
+                whole, ordinary = b.append_basic_block(), b.append_basic_block()
+                b.cbranch(full, whole, general).set_weights([999, 1])
+                b.position_at_end(whole)
+                values, wrong = v.speculate(roots, loaded(index, None))
+                b.cbranch(v.any(wrong), general, ordinary).set_weights([1, 999])
+                b.position_at_end(ordinary)
+                for sink, value in zip(sinks, values, strict=True):
+                    sink(value, index, None)
+                b.branch(done)
 
             b.position_at_end(general)
             filled = v.splat(b.trunc(b.select(full, I64(v.lanes), left), I32))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainprob.kernels import _elementary, _gaussian
+from chainprob.kernels import _elementary, _gaussian, _trigonometric
 from chainprob.kernels import _expr as e
 from chainprob.kernels._expr import Expr, Op
 from chainprob.kernels._layout import Shape, sum_to
@@ -41,6 +41,9 @@ NATIVE: dict[Op, str] = {
     _elementary.log: "np.log({})",
     _elementary.log1p: "np.log1p({})",
     _elementary.log1p_of_fraction: "np.log1p({})",
+    _trigonometric.sin: "np.sin({})",
+    _trigonometric.cos: "np.cos({})",
+    _trigonometric.atan: "np.arctan({})",
     _gaussian.erfcx: "special.erfcx({})",
     _gaussian.ndtri: "special.ndtri({})",
 }
@@ -81,11 +84,27 @@ class _Writer:
                 ]
                 (careful,) = self.write([expr.args[1]], dict(known), indent + " ")
                 self.lines.append(f"{indent} {name} = np.where({test}, {careful}, {ordinary})")
+            elif isinstance(expr.op, e.Loop):
+                self._loop(expr.op, name, [known[arg] for arg in expr.args], indent)
+            elif expr.op is e.ITEM:
+                name = f"{known[expr.args[0]]}_{expr.payload}"
             else:
                 call = NATIVE[expr.op].format(*(known[arg] for arg in expr.args))
                 self.lines.append(f"{indent}{name} = {call}")
             known[expr] = name
         return [known[root] for root in roots]
+
+    def _loop(self, loop: e.Loop, name: str, initial: list[str], indent: str) -> None:
+        state = [f"{name}_{index}" for index in range(len(initial))]
+        self.lines.append(f"{indent}{', '.join(state)} = {', '.join(initial)}")
+        self.lines.append(f"{indent}for _ in range({loop.cap}):")
+        known, indent = dict(zip(loop.state, state, strict=True)), indent + " "
+        (running,) = self.write([loop.running], known, indent)
+        self.lines.append(f"{indent}if not np.count_nonzero({running}): break")
+        new = self.write([loop.updates[i] for i in loop.changing], known, indent)
+        old = [state[i] for i in loop.changing]
+        kept = (f"np.where({running}, {a}, {b})" for a, b in zip(new, old, strict=True))
+        self.lines.append(f"{indent}{', '.join(old)} = {', '.join(kept)}")
 
 
 def _build(program: Program, dtype: np.dtype) -> tuple[np.dtype, Callable[..., Any]]:

@@ -55,6 +55,8 @@ class Program:
         while pending:
             for expr in e.schedule([pending.pop()], seen):
                 seen.add(expr)
+                if isinstance(expr.op, e.Loop):
+                    return True  # rounding errors add up over the steps
                 if isinstance(expr.op, Formula):
                     if expr.op.float64:
                         return True
@@ -81,10 +83,19 @@ class Program:
     def lower(self, native: Container[Op], working: np.dtype, result: np.dtype) -> Program:
         """Expand every formula that the backend lacks, and settle what depends on the dtype."""
         lowered: dict[Expr, Expr] = {}
+        loops: dict[Op, e.Loop] = {}
         choice = int(working.itemsize == 8)
 
         def needs(expr: Expr) -> Sequence[Expr]:
             return [expr.args[choice]] if expr.op is e.BY_PRECISION else expr.args
+
+        def lower_loop(loop: e.Loop) -> e.Loop:
+            if loop not in loops:
+                *updates, running = _share_loops([*map(visit, loop.updates), visit(loop.running)])
+                parent = loop.parent and lower_loop(loop.parent)
+                new = e.Loop(updates, running, loop.cap, parent=parent)
+                loops[loop] = loops[new] = new
+            return loops[loop]
 
         def visit(root: Expr) -> Expr:
             for expr in e.schedule([root], lowered, needs):
@@ -93,6 +104,8 @@ class Program:
                     new = args[0]
                 elif expr.op is e.LIMIT:
                     new = e.constant(getattr(np.finfo(result), expr.payload))
+                elif isinstance(expr.op, e.Loop):
+                    new = node(lower_loop(expr.op), *args)
                 elif isinstance(expr.op, Formula) and expr.op not in native:
                     new = visit(expr.op.expand(*args))
                 else:
@@ -100,11 +113,29 @@ class Program:
                 lowered[expr] = lowered[new] = new
             return lowered[root]
 
-        return Program(self.arity, [visit(output) for output in self.outputs])
+        return Program(self.arity, _share_loops([visit(output) for output in self.outputs]))
 
     def listing(self) -> str:
         """A text that identifies a lowered program across processes."""
-        order = e.schedule(self.outputs)
-        line = {expr: index for index, expr in enumerate(order)}
-        steps = [(expr.op.name, expr.payload, [line[arg] for arg in expr.args]) for expr in order]
-        return repr((self.arity, steps, [line[output] for output in self.outputs]))
+        return repr((self.arity, _listing(self.outputs)))
+
+
+def _listing(roots: Sequence[Expr]) -> Any:
+    def describe(expr: Expr) -> Any:
+        if isinstance(expr.op, e.Loop):
+            return expr.op.cap, _listing([*expr.op.updates, expr.op.running])
+        return expr.op.name, expr.payload
+
+    order = e.schedule(roots)
+    line = {expr: index for index, expr in enumerate(order)}
+    steps = [(describe(expr), [line[arg] for arg in expr.args]) for expr in order]
+    return steps, [line[root] for root in roots]
+
+
+def _share_loops(roots: list[Expr]) -> list[Expr]:
+    """A loop that carries derivatives also has the values, so its parent need not run."""
+    replacements = {}
+    for expr in e.schedule(roots):
+        if isinstance(expr.op, e.Loop) and (parent := expr.op.parent):
+            replacements[node(parent, *expr.args[: len(parent.state)])] = expr
+    return e.substitute(roots, replacements) if replacements else roots

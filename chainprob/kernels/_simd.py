@@ -26,6 +26,7 @@ _BINARY = {
     e.OR: "or_",
 }
 _INTRINSICS = {e.ABS: "fabs", e.SQRT: "sqrt", e.FLOOR: "floor", e.FMA: "fmuladd"}
+_INTRINSICS |= {e.LIBM_SIN: "sin", e.LIBM_COS: "cos"}
 _ORDERED = {e.LT: "<", e.LE: "<=", e.EQ: "=="}
 
 
@@ -90,6 +91,10 @@ class Vectors:
         for expr in e.schedule(roots, known, e.eager_args):
             if expr.op is e.RARELY:
                 known[expr] = self._rarely(expr, known, live)
+            elif isinstance(expr.op, e.Loop):
+                known[expr] = self._loop(expr.op, [known[arg] for arg in expr.args], live)
+            elif expr.op is e.ITEM:
+                known[expr] = known[expr.args[0]][expr.payload]
             else:
                 known[expr] = self._operation(expr, [known[arg] for arg in expr.args])
         return [known[root] for root in roots]
@@ -117,6 +122,29 @@ class Vectors:
         result.add_incoming(ordinary, skipped)
         result.add_incoming(mixed, taken)
         return result
+
+    def _loop(self, loop: e.Loop, initial: list[Any], live: ir.Value) -> list[Any]:
+        """Step until no lane runs. A finished lane keeps its state, whatever its neighbours do."""
+        b, before = self.builder, self.builder.block
+        head, body, after = (b.append_basic_block() for _ in range(3))
+        b.branch(head)
+        b.position_at_end(head)
+        state, count = list(initial), b.phi(I32)
+        count.add_incoming(I32(0), before)
+        for i in loop.changing:
+            state[i] = b.phi(self.real)
+            state[i].add_incoming(initial[i], before)
+        known = dict(zip(loop.state, state, strict=True))
+        running = b.and_(self.evaluate([loop.running], known, live)[0], live)
+        b.cbranch(b.and_(self.any(running), b.icmp_signed("<", count, I32(loop.cap))), body, after)
+        b.position_at_end(body)
+        new = self.evaluate([loop.updates[i] for i in loop.changing], known, running)
+        for i, value in zip(loop.changing, new, strict=True):
+            state[i].add_incoming(b.select(running, value, state[i]), b.block)
+        count.add_incoming(b.add(count, I32(1)), b.block)
+        b.branch(head)
+        b.position_at_end(after)
+        return state
 
     def _operation(self, expr: Expr, args: list[Any]) -> ir.Value:
         b, op = self.builder, expr.op

@@ -17,6 +17,7 @@ from chainprob.kernels._elementary import (
     sqrt,
 )
 from chainprob.kernels._formula import rarely, times, weighted, where
+from chainprob.kernels._gamma import digamma, digamma_difference, lbeta, lgamma, lgamma_difference
 from chainprob.kernels._gaussian import log_ndtr, ndtr, ndtri
 from chainprob.kernels._logistic import (
     log1mexp,
@@ -28,15 +29,23 @@ from chainprob.kernels._logistic import (
     xlog1py,
     xlogy,
 )
+from chainprob.kernels._trigonometric import atan, cos, sin
 
 __all__ = [
+    "atan",
     "clip",
+    "cos",
+    "digamma",
+    "digamma_difference",
     "exp",
     "expm1",
     "finite",
     "floor",
     "isinf",
     "isnan",
+    "lbeta",
+    "lgamma",
+    "lgamma_difference",
     "limit",
     "log",
     "log1mexp",
@@ -52,6 +61,7 @@ __all__ = [
     "quotient",
     "rarely",
     "sigmoid",
+    "sin",
     "softplus",
     "sqrt",
     "times",

@@ -139,12 +139,17 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
         raise AssertionError(f"its own sample {draws[index]} has log_prob {log_prob[index]}")
     stated = {name: _offered(dist, name) for name in ("mean", "variance", "entropy")}
     mean, variance, entropy = (None if v is None else _host(v) for v in stated.values())
+    squares = None
+    if getattr(dist, "is_circular", False):
+        draws = mean + np.angle(np.exp(1j * (draws - mean)))
+        squares = 1 - np.cos(draws - mean)
     finite_spread = variance is None or np.isfinite(variance)
     if mean is not None:
         _fit.check_average("mean", draws, np.where(finite_spread, mean, np.nan))
     if variance is not None:
         centre = draws.mean(axis=0) if mean is None else mean
-        _fit.check_average("variance", (draws - centre) ** 2, variance)
+        squares = (draws - centre) ** 2 if squares is None else squares
+        _fit.check_average("variance", squares, variance)
 
     device = _arrays.device_of(x)
     discrete = x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
@@ -171,6 +176,8 @@ def _check_gradients(leaves: dict[str, Variable], rebuild: Any, x: Any, order: i
     draws = _host(x)
     fixed = x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
     retract = domain.retract if domain is not None else lambda value: value
+    if getattr(dist, "is_circular", False):  # keep clear of where the cdf ends
+        x = dist.mean.array + 0.3 * x
     for name in ("log_prob", *_TAILS, "entropy", *_MOMENTS):
         takes_data = name == "log_prob" or name in _TAILS
         value = _offered(dist, name, *[x][:takes_data])
@@ -212,8 +219,10 @@ def _check_pathwise(leaves: dict[str, Variable], rebuild: Any, samples: int, rng
         estimates: dict[str, list[Any]] = {"mean": [], "variance": []}
         for _ in range(_BATCHES):
             x = draw(dist, (samples // _BATCHES,), rng)
+            circular = getattr(dist, "is_circular", False)
+            squares = 1 - F.cos(x - mean.array) if circular else (x - mean.array) ** 2
             estimates["mean"].append(slopes(F.mean(x, axis=0)))
-            estimates["variance"].append(slopes(F.mean((x - mean.array) ** 2, axis=0)))
+            estimates["variance"].append(slopes(F.mean(squares, axis=0)))
         for moment, batches in estimates.items():
             stated = slopes(getattr(dist, moment))
             for i, name in enumerate(leaves):

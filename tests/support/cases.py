@@ -52,6 +52,11 @@ class Case:
         send = device.send if device else np.asarray
         return {k: chainer.Variable(send(v.astype(dtype))) for k, v in self.parameters.items()}
 
+    def differentiable(self):
+        """The parameters, with counts as integers so that finite differences leave them alone."""
+        rows = self.family.parameters
+        return {k: v.astype(int) if rows[k].count else v for k, v in self.parameters.items()}
+
     def member(self, index):
         return {
             name: np.broadcast_to(self.parameters[name], self.batch_shape + v.event_shape)[index]

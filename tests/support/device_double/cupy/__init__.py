@@ -22,12 +22,17 @@ abs add all any arange arcsinh argmax argmin argsort ascontiguousarray broadcast
 clip concatenate copyto cos cumprod cumsum diagonal einsum empty empty_like exp expand_dims expm1
 eye flip floor full full_like hypot isfinite isinf isnan log log1p logaddexp logical_and logical_not
 logical_or matmul max maximum min minimum moveaxis multiply ones ones_like prod reshape rollaxis
-sign sin sort split sqrt squeeze stack subtract sum swapaxes take take_along_axis tanh tensordot
+sign sin sort sqrt squeeze stack subtract sum swapaxes take take_along_axis tanh tensordot
 trace transpose tril triu where zeros zeros_like
 """.split()
 globals().update({name: mirror(getattr(numpy, name)) for name in MIRRORED})
 add.at = mirror(numpy.add.at)  # noqa: F821
 float16, float32, float64, newaxis = numpy.float16, numpy.float32, numpy.float64, None
+
+
+def split(array, sections, axis=0):
+    """The cut points stay on the host, as in CuPy."""
+    return wrap(numpy.split(array._host, sections, axis))
 
 
 def asarray(a, dtype=None, order=None):

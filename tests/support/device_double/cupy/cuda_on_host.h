@@ -13,7 +13,8 @@ static void run_thread();
   template <class... T> static float g(float a, T... b) { return __builtin_##g##f(a, b...); } \
   template <class... T> static double g(double a, T... b) { return __builtin_##g(a, b...); }
 OVERLOAD(fabs) OVERLOAD(sqrt) OVERLOAD(floor) OVERLOAD(fma) OVERLOAD(fmax)
-OVERLOAD(exp) OVERLOAD(expm1) OVERLOAD(log) OVERLOAD(log1p)
+OVERLOAD(exp) OVERLOAD(expm1) OVERLOAD(log) OVERLOAD(log1p) OVERLOAD(sin) OVERLOAD(cos)
+OVERLOAD(atan)
 
 static inline float __int_as_float(int bits) {
   float value;

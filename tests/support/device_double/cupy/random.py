@@ -2,7 +2,7 @@ import numpy
 
 from cupy._array import mirror
 
-SAMPLERS = ["random", "standard_gamma", "standard_normal"]
+SAMPLERS = ["binomial", "poisson", "random", "standard_gamma", "standard_normal"]
 
 
 class Generator:

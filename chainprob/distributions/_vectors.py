@@ -1,0 +1,93 @@
+"""What the families of vectors share."""
+
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._random import Noise
+from chainprob.constraints._scalars import count
+from chainprob.constraints._vectors import CountVectors
+from chainprob.functions._elementwise import node_for
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._layout import Shape
+
+FLOAT64 = np.dtype(np.float64)
+
+
+@formula
+def _row_total(x: Expr) -> Expr:
+    return x
+
+
+@formula(alpha=constraints.positive)
+def _concentration_total(alpha: Expr) -> Expr:
+    return alpha
+
+
+def total_of(alpha: Variable) -> Variable:
+    """The sum of positive concentrations in float64, with the last axis kept; NaN for a bad row."""
+    return column(node_for(_concentration_total).over([alpha], summed_axes=1, dtype=FLOAT64))
+
+
+def column(x: Variable) -> Variable:
+    return F.reshape(x, (*x.shape, 1))
+
+
+def check_length(owner: Any, x: Variable, length: int) -> None:
+    if x.shape[-1:] != (length,):
+        raise ValueError(
+            f"{type(owner).__name__}.log_prob: x has shape {x.shape}, "
+            f"but the event shape is ({length},)"
+        )
+
+
+def penalty(valid: Any, x: Any) -> Any:
+    """For each row, to add to its log-probability: 0 if valid, NaN for NaN data, else -inf."""
+    xp = chainer.backend.get_array_module(x)
+    with chainer.backends.cuda.get_device_from_array(x):
+        return xp.where((x == x).all(axis=-1), xp.where(valid, 0, -INF), NAN)[..., None]
+
+
+def count_penalty(x: Variable, n: Any) -> Any:
+    """:func:`penalty` for vectors of counts that must sum to ``n``."""
+    return penalty(CountVectors(n).check(x), x.array)
+
+
+def penalised(value: Expr, penalty: Expr, parameter_check: Expr) -> Expr:
+    """Apply a row's penalty, with no gradient at ``-inf``, unless the parameters are NaN."""
+    impossible = ((penalty == -INF) | ((value == -INF) & (penalty == 0))) & (
+        parameter_check == parameter_check
+    )
+    return ops.rarely(impossible, -INF, value * (1 + penalty))
+
+
+def split_trials(n: Any, p: Any, shape: Shape, noise: Noise) -> Any:
+    """Multinomial counts in float64, by halving the classes: log2(classes) binomial draws."""
+    xp, classes = noise.xp, p.shape[-1]
+    with noise.context, np.errstate(all="ignore"):
+        padded = xp.zeros((*p.shape[:-1], 1 << (classes - 1).bit_length()), np.float64)
+        padded[..., :classes] = p
+        levels = [padded]
+        while levels[-1].shape[-1] > 1:
+            levels.append(levels[-1][..., ::2] + levels[-1][..., 1::2])
+        counts = xp.broadcast_to(n.astype(np.float64), shape)[..., None]
+        for whole, parts in zip(levels[:0:-1], levels[-2::-1], strict=True):
+            left = noise.binomial(counts, parts[..., ::2] / whole, counts.shape)
+            pairs = xp.stack([left, counts - left], axis=-1)
+            counts = pairs.reshape(*shape, 2 * counts.shape[-1])
+        return counts[..., :classes]
+
+
+@formula(n=count)
+def _count_draws(counts: Expr, n: Expr, p: Expr) -> Expr:
+    return ops.where(p == p, counts, NAN)
+
+
+def as_count_draws(counts: Any, n: Any, p: Any, dtype: np.dtype) -> Variable:
+    draws = node_for(_count_draws).over((counts, n[..., None], p), dtype=dtype)
+    return Variable(draws.array, requires_grad=False)

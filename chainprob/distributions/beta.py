@@ -1,0 +1,92 @@
+"""The beta distribution."""
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob.distributions._beta_base import BetaBase
+from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import INF, in_float64
+from chainprob.kernels._gamma import gamma_divergence, gamma_entropy, log_binomial_kernel
+
+
+class Beta(BetaBase):
+    r"""The distribution of a probability.
+
+    .. math:: p(x) = \frac{x^{a - 1} (1 - x)^{b - 1}}{B(a, b)}, \quad 0 \le x \le 1
+
+    Without an interior peak, the mode is the end with the smaller shape.
+
+    >>> print(f"{D.Beta(1, 3).prob(0).item():.4f}")
+    3.0000
+    """
+
+    a = parameter(constraints.positive, "The shape at 0.")
+    b = parameter(constraints.positive, "The shape at 1.")
+
+    domain = constraints.unit_interval
+    support = "[0, 1]"
+
+    _a = property(lambda self: self.a)
+    _b = property(lambda self: self.b)
+
+    def __init__(self, a: ArrayLike, b: ArrayLike, *, validate_args: bool | None = None) -> None:
+        super().__init__({"a": a, "b": b}, validate_args)
+
+    def _to_logit(self: Traced, x: Expr) -> Expr:
+        return ops.logit(x)
+
+    def _from_logit(self: Traced, t: Expr) -> Expr:
+        return ops.sigmoid(t)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        a, b, log_x, log_y = self.a, self.b, ops.log(x), ops.log1p(-x)
+        kernel = log_binomial_kernel(a, b, x, 1 - x, log_x, log_y)
+        inside = kernel + ops.log(a / (a + b) * b) - log_x - log_y
+        near, far = ops.where(x == 0, a, b), ops.where(x == 0, b, a)
+        at_end = ops.where(near < 1, INF, ops.where(near == 1, ops.log(far), -INF))
+        return ops.rarely((x == 0) | (x == 1), at_end, inside)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        a, b = self.a, self.b
+        by_a = ops.where(x == 0, 0, ops.log(x) + ops.digamma_difference(a, b))
+        by_b = ops.where(x == 1, 0, ops.log1p(-x) + ops.digamma_difference(b, a))
+        return {"a": by_a, "b": by_b, "x": ops.quotient(a - 1, x) - ops.quotient(b - 1, 1 - x)}
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return self.a / (self.a + self.b)
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        total = self.a + self.b
+        return self.mean * (self.b / total) / (total + 1)
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        a, b = self.a, self.b
+        at_end = ops.where((a == 1) & (b == 1), 0.5, a > b)
+        return ops.where((a > 1) & (b > 1), (a - 1) / (a + b - 2), at_end)
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        total = in_float64(self.a) + self.b
+        parts = gamma_entropy(self.a) + gamma_entropy(self.b)
+        return parts - gamma_entropy(total) - ops.digamma(total)
+
+    @property
+    def _mean_log(self: Traced) -> Expr:
+        return -ops.digamma_difference(self.a, self.b)
+
+
+@register_kl(Beta, Beta)
+@fused_kl
+def _kl(p: Traced, q: Traced) -> Expr:
+    # With scales that equate the two totals' means, no term is much larger than the answer.
+    mine, theirs = in_float64(p.a) + p.b, q.a + q.b
+    scales = theirs / mine, ops.log_ratio(theirs, mine)
+    parts = gamma_divergence(p.a, q.a, *scales) + gamma_divergence(p.b, q.b, *scales)
+    return parts - gamma_divergence(mine, theirs, *scales)

@@ -1,0 +1,122 @@
+"""The beta-binomial distribution."""
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob._random import Noise
+from chainprob.distributions._counts import Trials
+from chainprob.distributions._fused import Traced, fused, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.functions._elementwise import node_for
+from chainprob.functions._gamma_sampler import log_standard_gamma
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import in_float64
+from chainprob.kernels._gamma import log_polya_part, log_polya_whole
+from chainprob.kernels._iteration import repeat
+from chainprob.kernels._layout import Shape
+
+
+def _log_mass(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+    parts = log_polya_part(x, a, n, a + b) + log_polya_part(n - x, b, n, a + b)
+    return in_float64(parts + log_polya_whole(n, a + b))
+
+
+def _log_step(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+    """The log-mass at ``x + 1`` less that at ``x``."""
+    return ops.log((n - x) / (x + 1) * ((x + a) / (n - x - 1 + b)))
+
+
+def _log_mass_from(first: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+    """The log-probability of ``first`` or more."""
+
+    def step(total: Expr, term: Expr, x: Expr, *rest: Expr) -> list[Expr]:
+        term = term + _log_step(x, *rest)
+        return [total + ops.softplus(term - total), term, x + 1]
+
+    start = _log_mass(first, n, a, b)
+    steps = ops.where(first > 0, n - first, 0)  # the edges of the support decide the others
+    return repeat(step, steps, [start, start, first], [n, a, b])[0]
+
+
+class BetaBinomial(Trials):
+    r"""Successes in ``n`` trials whose common probability is a Beta(a, b) draw.
+
+    .. math:: P(x) = \binom{n}{x} \frac{B(x + a, n - x + b)}{B(a, b)}
+
+    The cdf, its inverse and the entropy are sums, so their cost grows with ``n``.
+
+    >>> print(f"{D.BetaBinomial(4, 1, 1).prob(2).item():.4f}")
+    0.2000
+    """
+
+    a = parameter(constraints.positive, "The prior count of successes.")
+    b = parameter(constraints.positive, "The prior count of failures.")
+
+    def __init__(
+        self, n: ArrayLike, a: ArrayLike, b: ArrayLike, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__({"n": n, "a": a, "b": b}, validate_args)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        return _log_mass(x, self.n, self.a, self.b)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        whole = ops.digamma_difference(in_float64(self.a) + self.b, self.n)
+        by_a, by_b = ops.digamma_difference(self.a, x), ops.digamma_difference(self.b, self.n - x)
+        return {"a": by_a - whole, "b": by_b - whole}
+
+    def _log_tails(self: Traced, x: Expr) -> tuple[Expr, Expr]:
+        n, a, b = self.n, self.a, self.b
+        return _log_mass_from(n - x, n, b, a), _log_mass_from(x + 1, n, a, b)
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        below, above = self._log_tails(x)
+        return ops.where(above < -1, ops.log1mexp(above), below)
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        below, above = self._log_tails(x)
+        return ops.where(below < -1, ops.log1mexp(below), above)
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return self.n * (self.a / (self.a + self.b))
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        total = self.a + self.b
+        return self.mean * (self.b / total) * ((total + self.n) / (total + 1))
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        n, a, b = self.n, self.a, self.b
+        peak = ops.minimum(ops.floor((n + 1) * (a - 1) / (a + b - 2)), n)
+        return ops.where((a > 1) & (b > 1), peak, ops.where(a > b, n, 0))
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        def step(total: Expr, term: Expr, x: Expr, *rest: Expr) -> list[Expr]:
+            term = term + _log_step(x, *rest)
+            return [total - ops.exp(term) * term, term, x + 1]
+
+        fixed = [self.n, self.a, self.b]
+        start = _log_mass(0 * self.n, *fixed)
+        return repeat(step, self.n, [-ops.exp(start) * start, start, 0], fixed)[0]
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        operands = self.a, self.b
+        with chainer.no_backprop_mode():
+            first, second = (log_standard_gamma(k, shape, noise, np.dtype("f8")) for k in operands)
+            p = node_for(_share).over((first, second))
+        return self._as_draw(noise.binomial(self.n.array, p.array, shape))
+
+
+@formula
+def _share(first: Expr, second: Expr) -> Expr:
+    return ops.sigmoid(first - second)

@@ -1,0 +1,123 @@
+"""The Dirichlet-multinomial distribution."""
+
+import chainer
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._random import Noise
+from chainprob.constraints._scalars import count
+from chainprob.constraints._vectors import CountVectors
+from chainprob.distributions._parametric import parameter
+from chainprob.distributions._vectors import (
+    as_count_draws,
+    check_length,
+    column,
+    count_penalty,
+    penalised,
+    split_trials,
+    total_of,
+)
+from chainprob.distributions.dirichlet import Concentrations
+from chainprob.functions._log_space import safe_exp
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._gamma import log_polya_part, log_polya_whole
+from chainprob.kernels._layout import Shape
+
+
+@formula(float64=True, n=count)
+def _term(alpha: Expr, total: Expr, x: Expr, n: Expr, part: Expr) -> Expr:
+    return log_polya_part(x, alpha, n, total) + part * log_polya_whole(n, total)
+
+
+_term.partials(
+    lambda alpha, total, x, n, part: (
+        ops.digamma_difference(alpha, x),
+        -part * ops.digamma_difference(total, n),
+        0,
+        0,
+        0,
+    )
+)
+
+
+@formula(n=count)
+def _dirichlet_multinomial_log_prob(
+    alpha: Expr, total: Expr, x: Expr, n: Expr, part: Expr, penalty: Expr
+) -> Expr:
+    return penalised(_term(alpha, total, x, n, part), penalty, total)
+
+
+@formula(float64=True, n=count)
+def _dirichlet_multinomial_mean(alpha: Expr, total: Expr, n: Expr) -> Expr:
+    return n * (alpha / total)
+
+
+@formula(float64=True, n=count)
+def _dirichlet_multinomial_covariance(
+    row: Expr, other: Expr, total: Expr, same: Expr, n: Expr
+) -> Expr:
+    return n * (row / total) * ((same * total - other) / total) * ((total + n) / (total + 1))
+
+
+@formula
+def _dirichlet_multinomial_variance(alpha: Expr, total: Expr, n: Expr) -> Expr:
+    return _dirichlet_multinomial_covariance(alpha, alpha, total, 1, n)
+
+
+class DirichletMultinomial(Concentrations):
+    r"""Counts of ``n`` trials whose common class probabilities are a Dirichlet draw.
+
+    .. math:: P(x) = \frac{n! \, \Gamma(\alpha_0)}{\Gamma(n + \alpha_0)}
+        \prod_i \frac{\Gamma(x_i + \alpha_i)}{x_i! \, \Gamma(\alpha_i)}
+
+    >>> print(f"{D.DirichletMultinomial(2, [1, 1, 1]).prob([0, 1, 1]).item():.4f}")
+    0.1667
+    """
+
+    n = parameter(count, "The number of trials.")
+
+    support = "counts that sum to n"
+    has_rsample = False
+
+    def __init__(
+        self, n: ArrayLike, alpha: ArrayLike, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__({"n": n, "alpha": alpha}, validate_args)
+
+    @property
+    def domain(self) -> constraints.Constraint:
+        return CountVectors(self.n.array)
+
+    def _trials(self) -> Variable:
+        return column(Variable(self.n.array, requires_grad=False))
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        d, x = self._meet(x, "log_prob")
+        check_length(self, x, self.event_shape[0])
+        _arrays.broadcast_shape(
+            "DirichletMultinomial.log_prob", {"x": x.shape[:-1], "batch": d.batch_shape}
+        )
+        rest = x.array, d._trials(), d._part(), count_penalty(x, d.n.array)
+        return d._each(_dirichlet_multinomial_log_prob, d.alpha, total_of(d.alpha), *rest, summed=1)
+
+    @property
+    def mean(self) -> Variable:
+        return self._each(
+            _dirichlet_multinomial_mean, self.alpha, total_of(self.alpha), self._trials()
+        )
+
+    @property
+    def variance(self) -> Variable:
+        return self._each(
+            _dirichlet_multinomial_variance, self.alpha, total_of(self.alpha), self._trials()
+        )
+
+    @property
+    def covariance(self) -> Variable:
+        return self._pairs(_dirichlet_multinomial_covariance, self._trials())
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        with chainer.no_backprop_mode():
+            p, n = safe_exp(self._log_shares(shape, noise)).array, self.n.array
+        return as_count_draws(split_trials(n, p, shape, noise), n, p, self._parameters.dtype)

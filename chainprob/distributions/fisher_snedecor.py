@@ -1,0 +1,81 @@
+"""The F distribution."""
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob.distributions._beta_base import BetaBase
+from chainprob.distributions._fused import Traced, fused, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import INF, in_float64
+from chainprob.kernels._gamma import gamma_entropy
+from chainprob.kernels._incomplete_beta import log_beta_kernel
+
+
+class FisherSnedecor(BetaBase):
+    r"""The ratio of two chi-squared draws, each over its degrees of freedom.
+
+    .. math:: p(x) = \frac{1}{x B(d_1 / 2, d_2 / 2)}
+        \sqrt{\frac{(d_1 x)^{d_1} d_2^{d_2}}{(d_1 x + d_2)^{d_1 + d_2}}}, \quad x \ge 0
+
+    >>> print(f"{D.FisherSnedecor(3, 10).icdf(0.95).item():.3f}")
+    3.708
+    """
+
+    df1 = parameter(constraints.positive, "The numerator's degrees of freedom.")
+    df2 = parameter(constraints.positive, "The denominator's degrees of freedom.")
+
+    domain = constraints.nonnegative
+    support = "positive"
+
+    def __init__(
+        self, df1: ArrayLike, df2: ArrayLike, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__({"df1": df1, "df2": df2}, validate_args)
+
+    @fused_property
+    def _a(self: Traced) -> Expr:
+        return 0.5 * self.df1
+
+    @fused_property
+    def _b(self: Traced) -> Expr:
+        return 0.5 * self.df2
+
+    def _to_logit(self: Traced, x: Expr) -> Expr:
+        return ops.log_ratio(x, self.df2 / self.df1)
+
+    def _from_logit(self: Traced, t: Expr) -> Expr:
+        return self.df2 / self.df1 * ops.exp(t)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        at_zero = ops.where(self.df1 < 2, INF, ops.where(self.df1 == 2, 0, -INF))
+        inside = log_beta_kernel(self._a, self._b, self._to_logit(x)) - ops.log(x)
+        return ops.rarely(x == 0, at_zero, inside)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        a, b, t = self._a, self._b, self._to_logit(x)
+        pull = a * ops.sigmoid(-t) - b * ops.sigmoid(t)
+        by_a = ops.digamma_difference(a, b) - ops.softplus(-t) + pull / a
+        by_b = ops.digamma_difference(b, a) - ops.softplus(t) - pull / b
+        slopes = {"df1": 0.5 * by_a, "df2": 0.5 * by_b, "x": (pull - 1) / x}
+        return {name: ops.where(x == 0, 0, slope) for name, slope in slopes.items()}
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return ops.where(self.df2 > 2, self.df2 / (self.df2 - 2), INF)
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        m, n = self.df1, self.df2
+        return ops.where(n > 4, 2 * self.mean**2 * ((m + n - 2) / m) / (n - 4), INF)
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return ops.maximum(self.df1 - 2, 0) / self.df1 * (self.df2 / (self.df2 + 2))
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        a, b = in_float64(self._a), self._b
+        of_beta = gamma_entropy(a) + gamma_entropy(b) - gamma_entropy(a + b) - ops.digamma(a + b)
+        return of_beta + ops.log_ratio(b, a) + 2 * ops.digamma_difference(b, a)

@@ -1,0 +1,94 @@
+"""The generalised Pareto distribution."""
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob.distributions._fused import Traced, fused, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.distributions._scalar import Scalar
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import INF
+from chainprob.kernels._removable import log1p_over_x, log_exprel
+
+
+class GeneralizedPareto(Scalar):
+    r"""The distribution of excesses over a high threshold.
+
+    .. math:: p(x) = \frac{1}{s} (1 + \xi z)^{-1/\xi - 1}, \quad z = \frac{x - \mu}{s} \ge 0
+
+    It is exponential at :math:`\xi = 0`, smoothly so, and bounded above for :math:`\xi < 0`.
+
+    >>> D.GeneralizedPareto(0, 1, 0).log_prob(3).item()
+    -3.0
+    """
+
+    loc = parameter(constraints.real, "The threshold.")
+    scale = parameter(constraints.positive, "The scale.")
+    concentration = parameter(constraints.real, r"The shape, :math:`\xi`.")
+
+    support = "[loc, inf]"
+
+    def __init__(
+        self,
+        loc: ArrayLike,
+        scale: ArrayLike,
+        concentration: ArrayLike,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            {"loc": loc, "scale": scale, "concentration": concentration}, validate_args
+        )
+
+    @fused_property
+    def _top(self: Traced) -> Expr:
+        return ops.where(self.concentration < 0, self.loc - self.scale / self.concentration, INF)
+
+    @property
+    def domain(self) -> constraints.Interval:
+        return constraints.Interval(self.loc, self._top)
+
+    def _cumulative_hazard(self: Traced, x: Expr) -> Expr:
+        z = (x - self.loc) / self.scale
+        u = ops.maximum(self.concentration * z, -1)  # rounding can pass the end
+        far = ops.log_ratio(x - self.loc, self.scale) + ops.log(self.concentration)
+        overflowed = ops.where(self.concentration > 0, far / self.concentration, INF)
+        return ops.rarely(~(u < INF), overflowed, z * log1p_over_x(u))
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        return -ops.times(1 + self.concentration, self._cumulative_hazard(x)) - ops.log(self.scale)
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return -self._cumulative_hazard(x)
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return ops.log1mexp(-self._cumulative_hazard(x))
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        hazard = -ops.log1p(-x)
+        z = hazard * ops.exp(log_exprel(self.concentration * hazard))
+        return ops.where(x == 1, self._top, self.loc + self.scale * z)
+
+    def _inside(self: Traced, x: Expr) -> Expr:
+        return ops.finite(self._below_computed_top(x))
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        xi = self.concentration
+        return ops.where(xi < 1, self.loc + self.scale / (1 - xi), INF)
+
+    @fused_property
+    def stddev(self: Traced) -> Expr:
+        xi = self.concentration
+        return ops.where(xi < 0.5, self.scale / ((1 - xi) * ops.sqrt(1 - 2 * xi)), INF)
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return ops.where(self.concentration < -1, self._top, self.loc)
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        return ops.log(self.scale) + self.concentration + 1

@@ -1,0 +1,48 @@
+"""The Gumbel distribution."""
+
+import math
+
+from chainprob._kl import register_kl
+from chainprob.distributions._fused import Traced, fused_kl
+from chainprob.distributions._location_scale import LocationScale
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import INF, in_float64
+from chainprob.kernels._gamma import EULER
+from chainprob.kernels._removable import log_cdf_from_hazard
+
+
+class Gumbel(LocationScale):
+    r"""The distribution of a maximum.
+
+    .. math:: p(x) = \frac{1}{s} \exp(-z - e^{-z}), \quad z = \frac{x - \mu}{s}
+
+    >>> D.Gumbel(0, 1).log_survival_function(500).item()
+    -500.0
+    """
+
+    _standard_mean = EULER
+    _standard_stddev = math.pi / math.sqrt(6)
+    _standard_entropy = 1 + EULER
+
+    def _standard_log_density(self: Traced, z: Expr) -> Expr:
+        return ops.where(z == -INF, z, -z - ops.exp(-z))
+
+    def _standard_slope(self: Traced, z: Expr) -> Expr:
+        return ops.expm1(-z)
+
+    def _standard_log_cdf(self: Traced, z: Expr) -> Expr:
+        return -ops.exp(-z)
+
+    def _standard_log_sf(self: Traced, z: Expr) -> Expr:
+        return log_cdf_from_hazard(-z)
+
+    def _standard_icdf(self: Traced, q: Expr) -> Expr:
+        return -ops.log(-ops.log(q))
+
+
+@register_kl(Gumbel, Gumbel)
+@fused_kl
+def _kl(p: Traced, q: Traced) -> Expr:
+    ratio, shift = in_float64(p.scale) / q.scale, (p.loc - q.loc) / q.scale
+    growth = ops.expm1(ops.lgamma(1 + ratio) - shift)
+    return EULER * (ratio - 1) - ops.log_ratio(p.scale, q.scale) + shift + growth

@@ -1,0 +1,83 @@
+"""The Kumaraswamy distribution."""
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob.distributions._fused import Traced, fused, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.distributions._scalar import Scalar
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import in_float64
+from chainprob.kernels._removable import log_cdf_from_hazard, log_exprel
+
+
+class Kumaraswamy(Scalar):
+    r"""A Beta-like distribution with an elementary cdf.
+
+    .. math:: p(x) = a b x^{a - 1} (1 - x^a)^{b - 1}, \quad 0 \le x \le 1
+
+    >>> print(f"{D.Kumaraswamy(2, 1).cdf(0.5).item():.4f}")
+    0.2500
+    """
+
+    a = parameter(constraints.positive, "The shape at 0.")
+    b = parameter(constraints.positive, "The shape at 1.")
+
+    domain = constraints.unit_interval
+    support = "[0, 1]"
+
+    def __init__(self, a: ArrayLike, b: ArrayLike, *, validate_args: bool | None = None) -> None:
+        super().__init__({"a": a, "b": b}, validate_args)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        ends = ops.weighted(self.a - 1, ops.log(x))
+        ends += ops.weighted(self.b - 1, ops.log1mexp(self.a * ops.log(x)))
+        return ops.log(self.a) + ops.log(self.b) + ends
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        log_x = ops.log(x)
+        pull = ops.quotient(self.b - 1, abs(ops.expm1(-self.a * log_x)))
+        shrink = -log_exprel(-self.a * log_x)
+        by_a = ops.where(x == 0, 0, log_x + (self.b * ops.exp(shrink) - ops.expm1(shrink)) / self.a)
+        by_b = ops.where(x == 1, 0, 1 / self.b + ops.log1mexp(self.a * log_x))
+        by_x = ops.where(x == 0, 1 - self.b, (self.a - 1 - self.a * pull) / x)
+        return {"a": by_a, "b": by_b, "x": by_x}
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return self.b * ops.log1mexp(self.a * ops.log(x))
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        power = self.a * ops.log(x)
+        log_hazard = ops.where(power < -40, power, ops.log(-ops.log1mexp(power)))
+        return log_cdf_from_hazard(ops.log(self.b) + log_hazard)
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        return ops.exp(ops.log1mexp(ops.log1p(-x) / self.b) / self.a)
+
+    def _log_moment(self: Traced, order: int) -> Expr:
+        t = order / in_float64(self.a)
+        return ops.lgamma(1 + t) - ops.lgamma_difference(1 + self.b, t)
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return ops.exp(self._log_moment(1))
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        first, second = self._log_moment(1), self._log_moment(2)
+        return -ops.exp(second) * ops.expm1(ops.minimum(2 * first - second, 0))
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        a, b = self.a, self.b
+        peak = ops.power((a - 1) / (a * b - 1), 1 / a)
+        return ops.where((a > 1) & (b > 1), peak, ops.where((a == 1) & (b == 1), 0.5, a > b))
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        a, b = self.a, self.b
+        return 1 - 1 / b + (1 - 1 / a) * ops.digamma_difference(1, b) - ops.log(a) - ops.log(b)

@@ -1,0 +1,94 @@
+"""The log-normal distribution."""
+
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.distributions._scalar import Scalar
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._gaussian import LOG_SQRT_2PI
+from chainprob.kernels._layout import Shape
+from chainprob.kernels._logistic import precise_log_ratio
+from chainprob.kernels._removable import exp_excess, log_exprel
+
+
+class LogNormal(Scalar):
+    r"""The exponential of a normal draw.
+
+    .. math:: p(x) = \frac{1}{x\sigma\sqrt{2\pi}}
+        \exp\left(-\frac{(\log x - \mu)^2}{2\sigma^2}\right)
+
+    >>> D.LogNormal(0, 3).icdf(0.5).item()
+    1.0
+    """
+
+    mu = parameter(constraints.real, "The mean of the logarithm.")
+    sigma = parameter(constraints.positive, "The standard deviation of the logarithm.")
+
+    domain = constraints.positive
+    support = "positive"
+
+    def __init__(
+        self, mu: ArrayLike, sigma: ArrayLike, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__({"mu": mu, "sigma": sigma}, validate_args)
+
+    def _standardise(self: Traced, x: Expr) -> Expr:
+        return (ops.log(x) - self.mu) / self.sigma
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        z = self._standardise(x)
+        return -0.5 * z * z - ops.log(x) - (ops.log(self.sigma) + LOG_SQRT_2PI)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        z = self._standardise(x)
+        by_mu = z / self.sigma
+        return {"mu": by_mu, "sigma": (z * z - 1) / self.sigma, "x": -(by_mu + 1) / x}
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return ops.log_ndtr(self._standardise(x))
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return ops.log_ndtr(-self._standardise(x))
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        return ops.exp(self.mu + self.sigma * ops.ndtri(x))
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return ops.exp(self.mu + 0.5 * self.sigma**2)
+
+    @fused_property
+    def stddev(self: Traced) -> Expr:
+        return self.sigma * ops.exp(self.mu + 0.5 * (self.sigma**2 + log_exprel(self.sigma**2)))
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return ops.exp(self.mu - self.sigma**2)
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        return self.mu + ops.log(self.sigma) + (0.5 + LOG_SQRT_2PI)
+
+    @fused
+    def _from_noise(self: Traced, noise: Expr) -> Expr:
+        return self._inside(ops.exp(self.mu + self.sigma * noise))
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        return self._from_noise(noise.normal(shape, self._parameters.dtype))
+
+
+@register_kl(LogNormal, LogNormal)
+@fused_kl
+def _kl(p: Traced, q: Traced) -> Expr:
+    z = (p.mu - q.mu) / q.sigma
+    return 0.5 * (exp_excess(2 * precise_log_ratio(p.sigma, q.sigma)) + z * z)

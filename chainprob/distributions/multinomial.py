@@ -1,0 +1,181 @@
+"""The multinomial distribution."""
+
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.constraints._scalars import count
+from chainprob.constraints._vectors import CountVectors
+from chainprob.distributions._class_weights import ClassWeights, kl_between_classes
+from chainprob.distributions._counts import binomial_average
+from chainprob.distributions._parametric import one_of, parameter
+from chainprob.distributions._vectors import (
+    as_count_draws,
+    check_length,
+    column,
+    count_penalty,
+    penalised,
+    split_trials,
+)
+from chainprob.functions._elementwise import node_for
+from chainprob.functions._log_space import without_slope_at_zero
+from chainprob.kernels import Expr, Formula, formula, ops
+from chainprob.kernels._elementary import INF
+from chainprob.kernels._gamma import deviance, log_factorial_excess
+from chainprob.kernels._layout import Shape
+
+
+def _surprise(x: Expr, n: Expr, p: Expr, log_p: Expr) -> Expr:
+    """One class's part of the negative log-mass."""
+    return log_factorial_excess(x) + deviance(x, n * p, ops.log(n) + log_p)
+
+
+@formula
+def _term(p: Expr, x: Expr, n: Expr, part: Expr) -> Expr:
+    return part * log_factorial_excess(n) - _surprise(x, n, p, ops.log(p))
+
+
+_term.partials(lambda p, x, n, part: (ops.quotient(x, p) - n, 0, 0, 0))
+
+
+def _from_p(p: Expr, x: Expr, n: Expr, part: Expr, penalty: Expr) -> Expr:
+    return penalised(_term(p, x, n, part), penalty, p)
+
+
+def _from_log_p(log_p: Expr, x: Expr, n: Expr, part: Expr, penalty: Expr) -> Expr:
+    value = part * log_factorial_excess(n) - _surprise(x, n, ops.exp(log_p), log_p)
+    return penalised(value, penalty, log_p)
+
+
+_LOG_PROB = {
+    given: Formula(body, name="multinomial_log_prob", domain={"n": count})
+    for given, body in (("p", _from_p), ("logit", _from_log_p))
+}
+
+
+@formula(n=count)
+def _multinomial_mean(p: Expr, n: Expr) -> Expr:
+    return n * p
+
+
+@formula(n=count)
+def _multinomial_covariance(row: Expr, other: Expr, same: Expr, n: Expr) -> Expr:
+    return n * row * (same - other)
+
+
+@formula
+def _multinomial_variance(p: Expr, n: Expr) -> Expr:
+    return _multinomial_covariance(p, p, 1, n)
+
+
+@formula(n=count, log_p=constraints.extended_real)
+def _multinomial_entropy(log_p: Expr, n: Expr, part: Expr) -> Expr:
+    def surprise(x: Expr, log_mass: Expr, n: Expr, log_p: Expr) -> Expr:
+        return _surprise(x, n, ops.exp(log_p), log_p)
+
+    own = binomial_average(surprise, n, log_p, ops.log1mexp(log_p), [log_p])
+    return own - part * log_factorial_excess(n)
+
+
+@formula(p_trials=count, q_trials=count)
+def _multinomial_kl(one_draw: Expr, p_trials: Expr, q_trials: Expr) -> Expr:
+    return ops.where(
+        (p_trials == q_trials) | (one_draw != one_draw), ops.weighted(p_trials, one_draw), INF
+    )
+
+
+class ClassCounts(ClassWeights):
+    """The base of the families that count the classes of ``_trials()`` categorical draws."""
+
+    has_rsample = False
+
+    def _trials(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self._classes,)
+
+    @property
+    def domain(self) -> constraints.Constraint:
+        return CountVectors(self._trials())
+
+    def _each(self, rule: Formula, *operands: Any, summed: int = 0) -> Variable:
+        return node_for(rule).over(operands, self._batch_shape + self.event_shape, summed)
+
+    @property
+    def mean(self) -> Variable:
+        return self._each(_multinomial_mean, self._checked_p(), self._trials()[..., None])
+
+    @property
+    def variance(self) -> Variable:
+        return self._each(_multinomial_variance, self._checked_p(), self._trials()[..., None])
+
+    @property
+    def covariance(self) -> Variable:
+        p, size = self._checked_p(), self._classes
+        same = _arrays.constant(np.eye(size, dtype=bool), self._parameters.device)
+        operands = column(p), p[..., None, :], same, self._trials()[..., None, None]
+        return node_for(_multinomial_covariance).over(operands, (*self._batch_shape, size, size))
+
+
+class Multinomial(ClassCounts):
+    r"""How often each class comes up in ``n`` trials.
+
+    .. math:: P(x) = n! \prod_i \frac{p_i^{x_i}}{x_i!}
+
+    Give ``n`` and exactly one of ``p`` and ``logit``, with the classes along the last axis.
+
+    >>> print(f"{D.Multinomial(2, [0.5, 0.5, 0]).prob([1, 1, 0]).item():.4f}")
+    0.5000
+    """
+
+    n = parameter(count, "The number of trials.")
+
+    support = "counts that sum to n"
+
+    def __init__(
+        self,
+        n: ArrayLike,
+        p: ArrayLike = None,
+        logit: ArrayLike = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__({"n": n, **one_of(self, p=p, logit=logit)}, validate_args)
+
+    def _trials(self) -> Any:
+        return self.n.array
+
+    def _part(self) -> Variable:
+        """Each class's share of a term that belongs to the whole row."""
+        return _arrays.constant(np.array(1 / self._classes), self._parameters.device)
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        d, x = self._meet(x, "log_prob")
+        check_length(self, x, self._classes)
+        _arrays.broadcast_shape("Multinomial.log_prob", {"x": x.shape[:-1], "batch": d.batch_shape})
+        weight = d._checked_p() if d._given_name == "p" else d._fresh_log_p()
+        rest = x.array, d._trials()[..., None], d._part(), count_penalty(x, d._trials())
+        return without_slope_at_zero(d._each(_LOG_PROB[d._given_name], weight, *rest, summed=1))
+
+    @property
+    def entropy(self) -> Variable:
+        operands = self._fresh_log_p(), self._trials()[..., None], self._part()
+        return self._each(_multinomial_entropy, *operands, summed=1)
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        with chainer.no_backprop_mode():
+            p, n = self._checked_p().array, self._trials()
+        return as_count_draws(split_trials(n, p, shape, noise), n, p, self._parameters.dtype)
+
+
+@register_kl(Multinomial, Multinomial)
+def _kl(p: Multinomial, q: Multinomial) -> Variable:
+    return node_for(_multinomial_kl).over((kl_between_classes(p, q), p._trials(), q._trials()))

@@ -1,0 +1,90 @@
+"""The categorical distribution, with one-hot outcomes."""
+
+from typing import Any
+
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.distributions._class_weights import kl_between_classes
+from chainprob.distributions._parametric import one_of
+from chainprob.distributions._vectors import check_length, count_penalty, penalised
+from chainprob.distributions.multinomial import ClassCounts
+from chainprob.functions._elementwise import node_for
+from chainprob.functions._log_space import without_slope_at_zero
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._layout import Shape
+
+
+@formula
+def _one_hot_categorical_log_prob(log_p: Expr, x: Expr, penalty: Expr) -> Expr:
+    return penalised(ops.where((x == 0) & (log_p == -INF), 0, x * log_p), penalty, log_p)
+
+
+@formula
+def _one_hot(label: Expr, column: Expr) -> Expr:
+    return ops.where(label < 0, NAN, label == column)
+
+
+class OneHotCategorical(ClassCounts):
+    r"""One class out of several, written as a vector with a single 1.
+
+    .. math:: P(x) = \prod_i p_i^{x_i}
+
+    Give exactly one of ``p`` and ``logit``. Any other vector scores ``-inf``. A float ``x`` gets
+    the gradient of the formula, as straight-through estimators need.
+
+    >>> D.OneHotCategorical([0.25, 0.75]).mode.array.tolist()
+    [0.0, 1.0]
+    """
+
+    support = "one-hot vectors"
+
+    def __init__(
+        self, p: ArrayLike = None, logit: ArrayLike = None, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(one_of(self, p=p, logit=logit), validate_args)
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        return {"p": self.p}
+
+    def _trials(self) -> Any:
+        return _arrays.constant(np.array(1.0), self._parameters.device).array
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        d, x = self._meet(x, "log_prob")
+        check_length(self, x, self._classes)
+        operands = d._fresh_log_p(), x, count_penalty(x, d._trials())
+        return without_slope_at_zero(d._each(_one_hot_categorical_log_prob, *operands, summed=1))
+
+    @property
+    def entropy(self) -> Variable:
+        return self._entropy_of_one_draw()
+
+    def _encode(self, labels: Any) -> Variable:
+        columns = _arrays.constant(np.arange(self._classes), self._parameters.device)
+        shape = self._batch_shape + self.event_shape
+        wide = node_for(_one_hot).over(
+            (labels[..., None], columns), shape, dtype=self._parameters.dtype
+        )
+        return Variable(wide.array, requires_grad=False)
+
+    @property
+    def mode(self) -> Variable:
+        return self._encode(self._likeliest())
+
+    def enumerate_support(self, expand: bool = True) -> Variable:
+        """Every outcome along a new first axis; without ``expand``, batch axes have length 1."""
+        return self._enumerated(np.eye(self._classes, dtype=self._parameters.dtype), expand)
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        with noise.context:
+            return self._encode(self._quantile(noise.uniform(shape)))
+
+
+register_kl(OneHotCategorical, OneHotCategorical)(kl_between_classes)

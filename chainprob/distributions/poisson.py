@@ -1,0 +1,87 @@
+"""The Poisson distribution."""
+
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.distributions._counts import Counts, average
+from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import INF
+from chainprob.kernels._gamma import deviance, log_factorial_excess
+from chainprob.kernels._incomplete_gamma import log_gamma_cdf, log_gamma_sf
+from chainprob.kernels._layout import Shape
+
+
+def _log_mass(x: Expr, lam: Expr) -> Expr:
+    return -log_factorial_excess(x) - deviance(x, lam, ops.log(lam))
+
+
+class Poisson(Counts):
+    r"""The number of events at a constant rate.
+
+    .. math:: P(x) = \frac{\lambda^x e^{-\lambda}}{x!}
+
+    >>> print(f"{D.Poisson(1e7).log_prob(1e7).item():.4f}")
+    -8.9780
+    """
+
+    lam = parameter(constraints.nonnegative, r"The mean, :math:`\lambda`.")
+
+    def __init__(self, lam: ArrayLike, *, validate_args: bool | None = None) -> None:
+        super().__init__({"lam": lam}, validate_args)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        return _log_mass(x, self.lam)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        return {"lam": ops.where(x == 0, -1, (x - self.lam) / self.lam)}
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return ops.where(x == 0, -self.lam, log_gamma_sf(x + 1, ops.log(self.lam)))
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return log_gamma_cdf(x + 1, ops.log(self.lam))
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return self.lam
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        return self.lam
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return ops.floor(self.lam)
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        def term(x: Expr, lam: Expr) -> Expr:
+            log_mass = _log_mass(x, lam)
+            return ops.where(log_mass == -INF, 0, -ops.exp(log_mass) * log_mass)
+
+        return average(term, self.lam, ops.sqrt(self.lam), INF, [self.lam])
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        return self._as_draw(noise.poisson(self.lam.array, shape))
+
+
+@register_kl(Poisson, Poisson)
+@fused_kl
+def _kl(p: Traced, q: Traced) -> Expr:
+    return deviance(p.lam, q.lam, ops.log(q.lam))
+
+
+@_kl.partials
+def _(p: Traced, q: Traced) -> tuple[dict[str, Expr], dict[str, Expr]]:
+    finite = (q.lam > 0) | (p.lam == 0)
+    by_p = ops.where(finite & (p.lam > 0), ops.log_ratio(p.lam, q.lam), 0)
+    return {"lam": by_p}, {"lam": ops.where(finite, 1 - ops.quotient(p.lam, q.lam), 0)}

@@ -1,0 +1,130 @@
+"""Student's t distribution."""
+
+import math
+
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob._random import Noise
+from chainprob.distributions._fused import Traced, fused, fused_property
+from chainprob.distributions._parametric import parameter
+from chainprob.distributions._scalar import Scalar
+from chainprob.functions._gamma_sampler import log_of_draw
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._gamma import lgamma_difference_excess
+from chainprob.kernels._gaussian import LOG_SQRT_2PI
+from chainprob.kernels._incomplete_beta import log_beta_cdf, logit_beta_draw, logit_beta_quantile
+from chainprob.kernels._layout import Shape
+from chainprob.kernels._logistic import log1p_square
+
+
+class StudentT(Scalar):
+    r"""A normal draw over an estimated standard deviation.
+
+    .. math:: p(x) = \frac{\Gamma((\nu + 1) / 2)}{\Gamma(\nu / 2) \sqrt{\nu\pi} s}
+        \left(1 + \frac{z^2}{\nu}\right)^{-(\nu + 1) / 2}, \quad z = \frac{x - \mu}{s}
+
+    The mean is NaN for :math:`\nu \le 1`, and so is the variance, which is infinite up to 2.
+
+    >>> print(f"{D.StudentT(10).icdf(0.975).item():.3f}")
+    2.228
+    """
+
+    df = parameter(constraints.positive, r"The degrees of freedom, :math:`\nu`.")
+    loc = parameter(constraints.real, "The location.")
+    scale = parameter(constraints.positive, "The scale.")
+
+    domain = constraints.real
+    support = "real"
+
+    def __init__(
+        self,
+        df: ArrayLike,
+        loc: ArrayLike = 0,
+        scale: ArrayLike = 1,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__({"df": df, "loc": loc, "scale": scale}, validate_args)
+
+    @fused_property
+    def _half_df(self: Traced) -> Expr:
+        return 0.5 * self.df
+
+    @property
+    def _width(self: Traced) -> Expr:
+        return self.scale * ops.sqrt(self.df)
+
+    @property
+    def _log_peak(self: Traced) -> Expr:
+        """The log-density at the mode, for a scale of 1."""
+        return lgamma_difference_excess(0.5 * self.df, 0.5) - LOG_SQRT_2PI
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        fall = 0.5 * (self.df + 1) * log1p_square(x - self.loc, self._width)
+        return (self._log_peak - ops.log(self.scale)) - fall
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        df, operands = self.df, (x - self.loc, self._width)
+        by_x = -0.5 * (df + 1) * log1p_square.slope(0, operands)
+        stretch = -0.5 * (df + 1) * log1p_square.slope(1, operands) * self._width - 1
+        by_df = 0.5 * (
+            ops.digamma_difference(0.5 * df, 0.5) - log1p_square(*operands) + stretch / df
+        )
+        return {"x": by_x, "loc": -by_x, "scale": stretch / self.scale, "df": by_df}
+
+    def _log_below(self: Traced, offset: Expr) -> Expr:
+        t = 2 * ops.log_ratio(self._width, abs(offset))
+        tail = log_beta_cdf(0.5 * self.df, 0.5, t) - math.log(2)
+        # At the centre t is infinite, and the tangent gives the value and its derivatives.
+        centre = ops.log(0.5 + offset / self.scale * ops.exp(self._log_peak))
+        return ops.where(offset == 0, centre, ops.where(offset < 0, tail, ops.log1mexp(tail)))
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return self._log_below(x - self.loc)
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return self._log_below(self.loc - x)
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        outside = 2 * ops.where(x < 0.5, x, 1 - x)
+        t = logit_beta_quantile(0.5 * self.df, 0.5, outside, 1 - outside)
+        offset = ops.where(x < 0.5, -1, 1) * self._width * ops.exp(-0.5 * t)
+        centre = (x - 0.5) * self.scale * ops.exp(-self._log_peak)
+        return self.loc + ops.where(x == 0.5, centre, offset)
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return ops.where(self.df > 1, self.loc, NAN)
+
+    @fused_property
+    def stddev(self: Traced) -> Expr:
+        df = self.df
+        return ops.where(df > 2, self.scale * ops.sqrt(df / (df - 2)), ops.where(df > 1, INF, NAN))
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return self.loc
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        spread = 0.5 * (self.df + 1) * ops.digamma_difference(0.5 * self.df, 0.5)
+        return spread - self._log_peak + ops.log(self.scale)
+
+    @fused
+    def _from_noise(self: Traced, normal: Expr, boosted: Expr, uniform: Expr) -> Expr:
+        a = 0.5 * self.df
+        t = log_of_draw(a, boosted, uniform) - ops.log(0.5 * normal * normal)
+        size = self._width * ops.exp(-0.5 * logit_beta_draw(a, 0.5, t))
+        return self._inside(self.loc + ops.where(normal < 0, -size, size))
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        normal = noise.normal(shape, self._parameters.dtype)
+        return self._from_noise(normal, *noise.boosted_gamma(self._array_of("_half_df"), shape))
