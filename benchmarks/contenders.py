@@ -77,10 +77,13 @@ def _on_jax(model: Callable[..., Any], inputs: Inputs, wrt: tuple[str, ...]) -> 
 class Contender(NamedTuple):
     library: str
     prepare: Callable[..., Step]
+    unrolls: bool = False
 
     def step_for(self, workload: Workload, inputs: Inputs) -> Step | None:
         model = workload.models.get(self.library)
-        return model and self.prepare(model, inputs, workload.wrt)
+        if model is None or (self.unrolls and not workload.compiles):
+            return None
+        return self.prepare(model, inputs, workload.wrt)
 
 
 _OURS = SimpleNamespace(D=chainprob.distributions, kl=chainprob.kl_divergence)
@@ -90,6 +93,6 @@ CONTENDERS = {
     "chainprob": Contender("chainprob", functools.partial(_on_chainer, _OURS)),
     "Chainer": Contender("chainer", functools.partial(_on_chainer, _CHAINERS)),
     "PyTorch": Contender("torch", functools.partial(_on_torch, compiled=False)),
-    "torch.compile": Contender("torch", functools.partial(_on_torch, compiled=True)),
+    "torch.compile": Contender("torch", functools.partial(_on_torch, compiled=True), unrolls=True),
     "JAX": Contender("jax", _on_jax),
 }

@@ -12,20 +12,24 @@ import numpy as np
 
 from contenders import CONTENDERS, Step
 from workloads import WORKLOADS, Workload
+from workloads.catalogue import EVERY_FAMILY
 
 ROUNDS = 5
 SECONDS_PER_ROUND = 0.15
 AGREEMENT = 1e-3  # of the largest entry: loose enough for the peers' float32 rounding
 
 
-def check_agreement(title: str, steps: dict[str, Step]) -> None:
+def check_agreement(workload: Workload, steps: dict[str, Step]) -> None:
     value, gradients = steps["chainprob"]()
     for name, step in steps.items():
         their_value, their_gradients = step()
         for ours, theirs in zip([value, *gradients], [their_value, *their_gradients], strict=True):
             error = np.abs(ours - np.asarray(theirs)).max() / np.abs(ours).max()
+            if workload.random:  # within five standard errors
+                gap = abs(ours.mean() - np.asarray(theirs).mean())
+                error = AGREEMENT * gap / (5 * ours.std() * np.sqrt(2 / ours.size))
             if ours.shape != tuple(theirs.shape) or not error <= AGREEMENT:
-                raise SystemExit(f"{title}: chainprob and {name} disagree by {error:.2g}")
+                raise SystemExit(f"{workload.title}: chainprob and {name} disagree by {error:.2g}")
 
 
 def milliseconds(steps: dict[str, Step]) -> dict[str, float]:
@@ -55,7 +59,7 @@ def measure(workload: Workload, names: list[str], scale: int) -> list[str]:
     inputs = workload.inputs(np.random.default_rng(0), scale)
     offered = {name: CONTENDERS[name].step_for(workload, inputs) for name in names}
     steps = {name: step for name, step in offered.items() if step}
-    check_agreement(workload.title, steps)
+    check_agreement(workload, steps)
     times = milliseconds(steps)
     ours = times["chainprob"]
     peers = [taken for name, taken in times.items() if name != "chainprob"]
@@ -70,11 +74,12 @@ def measure(workload: Workload, names: list[str], scale: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    keys = [workload.key for workload in WORKLOADS]
+    keys = [workload.key for workload in WORKLOADS + EVERY_FAMILY]
     peers = list(CONTENDERS)[1:]
-    parser.add_argument("--only", nargs="+", choices=keys, default=keys, metavar="WORKLOAD")
+    parser.add_argument("--only", nargs="+", choices=keys, metavar="WORKLOAD")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, metavar="PEER")
     parser.add_argument("--scale", type=int, default=1, help="multiply each size by this")
+    parser.add_argument("--families", action="store_true", help="time each family's log_prob")
     args = parser.parse_args()
 
     names = ["chainprob", *args.peers]
@@ -87,8 +92,8 @@ def main() -> None:
         print(cells[0].ljust(44), *numbers, sep="  ", flush=True)
 
     show(header)
-    for workload in WORKLOADS:
-        if workload.key in args.only:
+    for workload in EVERY_FAMILY if args.families else WORKLOADS:
+        if args.only is None or workload.key in args.only:
             show(measure(workload, names, args.scale))
 
 

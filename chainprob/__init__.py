@@ -4,7 +4,7 @@ import chainprob_compat
 
 chainprob_compat.require_chainer()
 
-from chainprob import constraints, distributions, functions, kernels  # noqa: E402
+from chainprob import constraints, contraction, distributions, functions, kernels  # noqa: E402
 from chainprob._cache import cached_property  # noqa: E402
 from chainprob._distribution import Distribution  # noqa: E402
 from chainprob._flatten import flatten, flatten_func  # noqa: E402
@@ -16,6 +16,7 @@ __all__ = [
     "Distribution",
     "cached_property",
     "constraints",
+    "contraction",
     "cross_entropy",
     "distributions",
     "flatten",

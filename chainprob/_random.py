@@ -57,7 +57,7 @@ class Noise:
     def open_uniform(self, shape: Shape) -> Any:
         """float64 in (0, 1)."""
         with self.context:
-            return self.xp.maximum(self.uniform(shape), 2.0**-54)
+            return self.xp.asarray(self.xp.maximum(self.uniform(shape), 2.0**-54))
 
     def _usable(self, array: Any, low: float, high: float) -> Any:
         """float64 within bounds. A generator would raise or hang on a bad parameter."""

@@ -1,4 +1,8 @@
-from workloads import elementwise
+from workloads import catalogue, contraction, elementwise, gaussian, sequences
 from workloads.base import Workload
 
-WORKLOADS: list[Workload] = [*elementwise.WORKLOADS]
+WORKLOADS: list[Workload] = [
+    workload
+    for module in (elementwise, gaussian, sequences, contraction, catalogue)
+    for workload in module.WORKLOADS
+]

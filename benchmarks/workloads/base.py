@@ -20,6 +20,10 @@ class Workload:
     wrt: tuple[str, ...]
     models: dict[str, Callable[..., Any]] = field(default_factory=dict)
     """By library: chainprob, chainer, torch, jax. A library left out cannot run the workload."""
+    compiles: bool = True
+    """Whether to try torch.compile, which would unroll a loop over time."""
+    random: bool = False
+    """Whether results are draws, so that only their averages can agree."""
 
 
 def normal(rng: np.random.Generator, *shape: int) -> np.ndarray:

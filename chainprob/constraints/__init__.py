@@ -5,13 +5,14 @@ from chainprob.constraints._matrices import corr_cholesky, lower_cholesky, posit
 from chainprob.constraints._scalars import (
     Interval,
     binary,
+    count,
     extended_real,
     nonnegative,
     positive,
     real,
     unit_interval,
 )
-from chainprob.constraints._vectors import logits, simplex
+from chainprob.constraints._vectors import increasing, logits, simplex
 
 __all__ = [
     "Constraint",
@@ -19,7 +20,9 @@ __all__ = [
     "Interval",
     "binary",
     "corr_cholesky",
+    "count",
     "extended_real",
+    "increasing",
     "logits",
     "lower_cholesky",
     "nonnegative",

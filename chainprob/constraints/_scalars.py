@@ -50,6 +50,8 @@ class Interval(Constraint):
         else:
             above = x >= self.low if self.closed in ("both", "left") else x > self.low
             inside = above & (x <= self.high if self.closed in ("both", "right") else x < self.high)
+            if not (isinstance(self.low, int | float) and isinstance(self.high, int | float)):
+                inside = inside & (abs(x) < math.inf)  # a parameter's infinity is never reached
         if self.discrete and isinstance(x, Expr):
             return inside & (ops.floor(x) == x)
         if self.discrete and x.dtype.kind == "f":

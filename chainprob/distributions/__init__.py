@@ -1,6 +1,7 @@
 """The families. ``import chainprob.distributions as D`` replaces Chainer's module."""
 
-from chainprob.distributions import _cross_family_kl, _infinite_kl  # noqa: F401  (they register)
+# Importing these three registers their rules.
+from chainprob.distributions import _cross_family_kl, _infinite_kl, _multivariate_kl  # noqa: F401
 from chainprob.distributions._fused import ElementwiseDistribution, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.distributions.bernoulli import Bernoulli

@@ -162,15 +162,6 @@ class Multivariate(Parametric):
     def event_shape(self) -> Shape:
         return self._event_shape
 
-    def log_cdf(self, x: ArrayLike) -> Variable:
-        raise self._lacks("log_cdf")
-
-    def survival_function(self, x: ArrayLike) -> Variable:
-        raise self._lacks("survival_function")
-
-    def log_survival_function(self, x: ArrayLike) -> Variable:
-        raise self._lacks("log_survival_function")
-
     def _constraint(self, name: str) -> constraints.Constraint:
         return self.arg_constraints[name]
 

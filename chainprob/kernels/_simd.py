@@ -6,6 +6,7 @@ a rare branch for a whole vector, and spare Numba from inferring a type for ever
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -43,6 +44,12 @@ def type_suffix(kind: ir.Type) -> str:
     return "p0" if isinstance(kind, ir.PointerType) else kind.intrinsic_name
 
 
+@functools.lru_cache(maxsize=4096)
+def _repeated(kind: ir.VectorType, spelling: str, value: float) -> ir.Constant:
+    # A constant remembers its text, which is slow to make. The spelling tells 0.0 from -0.0.
+    return ir.Constant(kind, [value] * kind.count)
+
+
 class Vectors:
     """Builds operations on 64-byte vectors. Split over narrower registers, they hide latency."""
 
@@ -57,7 +64,7 @@ class Vectors:
         return ir.VectorType(element, self.lanes)
 
     def constant(self, kind: ir.VectorType, value: float) -> ir.Constant:
-        return ir.Constant(kind, [value] * self.lanes)
+        return _repeated(kind, repr(value), value)
 
     def splat(self, scalar: ir.Value) -> ir.Value:
         empty = ir.Constant(self.of(scalar.type), ir.Undefined)

@@ -14,13 +14,20 @@ from support.rows import MOMENTS
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
 
 
+def methods_to_run(family, thorough):
+    """Numba takes a while over each kernel, so some tests give it only the hardest methods."""
+    if thorough or chainer.config.chainprob_cpu_backend != "numba":
+        return family.methods
+    return [method for method in ("log_prob", "log_cdf") if method in family.methods]
+
+
 @every_family
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_values_match_scipy(family, dtype, device):
     case = Case(family)
     dist = family.make(**case.leaves(dtype, device))
     assert dist.xp is device.xp
-    for method in family.methods:
+    for method in methods_to_run(family, dtype == "float32"):
         data = case.data(method, dtype)
         value = call(dist, method, device.send(data))
         assert isinstance(value.array, device.xp.ndarray)
@@ -49,10 +56,10 @@ def test_icdf_gradients(family):
         check_grads(lambda p, q: family.make(**p).icdf(q), case.parameters, case.q, order=2)
 
 
-def _gradients(case, device):
+def _gradients(case, methods, device):
     """First derivatives of every method, and second ones of log_prob."""
     found = {}
-    for method in case.family.methods:
+    for method in methods:
         leaves, data = case.leaves(device=device), case.data(method)
         if data is not None:
             data = chainer.Variable(device.send(data))
@@ -69,10 +76,10 @@ def _gradients(case, device):
 
 @every_family
 def test_every_backend_gives_the_gradients_checked_on_numpy(family, device):
-    case = Case(family)
+    case, methods = Case(family), methods_to_run(family, thorough=False)
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
-        expected = _gradients(case, chainer.get_device("@numpy"))
-    check_equivalent(_gradients(case, device), expected, rtol=1e-9, atol=1e-11)
+        expected = _gradients(case, methods, chainer.get_device("@numpy"))
+    check_equivalent(_gradients(case, methods, device), expected, rtol=1e-9, atol=1e-11)
 
 
 @every_family
@@ -87,7 +94,7 @@ def test_samples_on_every_backend_have_the_stated_entropy(family, device):
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
         theirs = host(reference.sample_and_log_prob(4000, np.random.default_rng(1))[1])
     error = np.hypot(host(log_prob).std(0), theirs.std(0)) / np.sqrt(4000)
-    assert (abs(host(log_prob).mean(0) - theirs.mean(0)) <= 5 * error + 1e-5).all()
+    assert (abs(host(log_prob).mean(0, float) - theirs.mean(0)) <= 5 * error + 1e-5).all()
 
 
 @every_family

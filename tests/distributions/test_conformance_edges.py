@@ -106,6 +106,6 @@ def test_nan_data_gives_nan_and_a_zero_upstream_gradient_hides_it(family):
 @every_family
 def test_counts_and_labels_get_no_gradient(family):
     case = Case(family, (3,))
-    if case.x.dtype.kind == "i" and "Bernoulli" not in family.name:
+    if case.discrete and not family.name.startswith(("Bernoulli", "OneHot")):  # these relax
         x = chainer.Variable(case.x.astype(np.float64))
         assert slopes(family.make(**case.leaves()).log_prob(x), x) == [None]

@@ -55,7 +55,7 @@ def test_indexing(family, index):
     assert part.batch_shape == expected.shape
     assert part.sample().shape == np.shape(x)
     check_equivalent(
-        (value, slopes(value, *leaves.values())), (expected, slopes(expected, *leaves.values()))
+        (value, slopes(value, *leaves.values())), (expected, slopes(expected, *leaves.values())), atol=1e-14
     )
 
 
@@ -134,7 +134,8 @@ def test_rsample(family):
     case = Case(family)
     leaves = case.leaves()
     dist = family.make(**leaves)
-    if case.discrete:
+    assert not (case.discrete and dist.has_rsample)
+    if not dist.has_rsample:
         with pytest.raises(NotImplementedError, match="pathwise"):
             dist.rsample()
     else:

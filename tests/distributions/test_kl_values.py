@@ -25,10 +25,14 @@ def registered():
 
 
 def numerically(p, q):
+    if hasattr(p, "support") and hasattr(q, "support"):
+        (low, high), (least, most) = p.support(), q.support()
+        if low < least or high > most:
+            return np.inf
     if hasattr(p, "pmf"):
         x = np.arange(p.ppf(1e-15), p.ppf(1 - 1e-15) + 1)
         return np.sum(p.pmf(x) * (p.logpmf(x) - q.logpmf(x)))
-    edges = p.ppf([0, 0.01, 0.5, 0.99, 1])
+    edges = np.sort(np.append(p.ppf([0, 0.01, 0.5, 0.99, 1]), np.clip(q.ppf(0.5), *p.ppf([0, 1]))))
 
     def term(x):
         return p.pdf(x) * (p.logpdf(x) - q.logpdf(x)) if p.pdf(x) > 0 else 0
@@ -44,7 +48,11 @@ def test_value_and_gradients(p_row, q_row):
         return chainprob.kl_divergence(p_row.make(**p), q_row.make(**q))
 
     p, q = (case.family.reference(*case.parameters.values()) for case in (p_case, q_case))
-    check_equivalent(kl(p_case.parameters, q_case.parameters), numerically(p, q), rtol=1e-8)
+    with np.errstate(all="ignore"):
+        expected = numerically(p, q)
+    check_equivalent(kl(p_case.parameters, q_case.parameters), expected, rtol=1e-8)
+    if expected == np.inf:
+        return
 
     def on_the_domain(row, values):
         constraints = row.make(**Case(row, ()).parameters).arg_constraints
@@ -52,7 +60,6 @@ def test_value_and_gradients(p_row, q_row):
 
     check_grads(
         lambda p, q: kl(on_the_domain(p_row, p), on_the_domain(q_row, q)),
-        p_case.parameters,
-        q_case.parameters,
+        *(case.differentiable() for case in (p_case, q_case)),
         order=2,
     )

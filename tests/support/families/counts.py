@@ -14,7 +14,7 @@ ALPHA = between(1.5, 4, bad=0, event_shape=(3,))
 LOGITS = between(-1, 1, event_shape=(3,))
 CUTPOINTS = Values(lambda rng, shape: rng.uniform(0.5, 1.5, shape).cumsum(-1) - 2, 0.0, (3,))
 NOT_COUNTS = (-1, 1.5, np.inf)
-NOT_VECTORS = ([20, 0, 0], [-1, 2, 0], [0.5, 0.5, 0])
+NOT_VECTORS = ([20, 0, 0], [-1, 2, 0], [0.5, 0.25, 0])
 NO_ORDER = (*TAILS, "icdf")
 
 
