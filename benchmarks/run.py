@@ -14,7 +14,7 @@ from contenders import CONTENDERS, Step
 from workloads import WORKLOADS, Workload
 from workloads.catalogue import EVERY_FAMILY
 
-ROUNDS = 5
+ROUNDS = 9
 SECONDS_PER_ROUND = 0.15
 AGREEMENT = 1e-3  # of the largest entry: loose enough for the peers' float32 rounding
 

@@ -128,7 +128,8 @@ def _plain(array: np.ndarray, what: str) -> np.ndarray:
                 raise TypeError(f"{what} must hold real numbers, not {found}")
         return array.astype(np.float64)
     if array.dtype.kind == "f" and array.dtype.itemsize > 8:
-        return cast(array, np.dtype(np.float64))
+        with np.errstate(all="ignore"):
+            return array.astype(np.float64)
     return array if array.dtype.isnative else array.astype(native(array.dtype))
 
 

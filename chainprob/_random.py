@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,10 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob.kernels._layout import Shape
+
+_WORTH_A_FASTER_GENERATOR = 20000
+_WORTH_THREADS = 50000
+_ABOVE_ZERO = 2.0**-55  # too small to round a uniform draw up to 1
 
 
 def _is_cupy_generator(rng: Any) -> bool:
@@ -28,7 +33,7 @@ def _check_type(rng: Any) -> None:
 class Noise:
     """Draws standard variates on one device."""
 
-    def __init__(self, device: Any, rng: Any = None) -> None:
+    def __init__(self, device: Any, rng: Any = None, size: int = 0) -> None:
         self.xp = device.xp
         on_host = self.xp is np
         self.context = cuda.DummyDevice if on_host else device.device
@@ -36,6 +41,8 @@ class Noise:
             # A Generator over the global bits obeys numpy.random.seed, with the faster samplers.
             rng = self.xp.random
             rng = np.random.Generator(rng.get_bit_generator()) if on_host else rng
+            if on_host and size >= _WORTH_A_FASTER_GENERATOR:
+                rng = np.random.Generator(np.random.SFC64(rng.integers(2**63, size=2)))
         else:
             _check_type(rng)
             if isinstance(rng, np.random.Generator) != on_host:
@@ -57,18 +64,38 @@ class Noise:
     def open_uniform(self, shape: Shape) -> Any:
         """float64 in (0, 1)."""
         with self.context:
-            return self.xp.asarray(self.xp.maximum(self.uniform(shape), 2.0**-54))
+            return self.xp.asarray(self.uniform(shape) + _ABOVE_ZERO)
 
     def _usable(self, array: Any, low: float, high: float) -> Any:
         """float64 within bounds. A generator would raise or hang on a bad parameter."""
         array = array.astype(np.float64)
-        return self.xp.where(array >= low, self.xp.minimum(array, high), low)
+        if self.xp is np and array.size and low <= array.min() and array.max() <= high:
+            return array
+        return self.xp.fmin(self.xp.fmax(array, low), high)
 
     def boosted_gamma(self, k: Any, shape: Shape) -> tuple[Any, Any]:
         """A Gamma(k + 1) draw ``g`` and a uniform ``u``: ``g * u**(1 / k)`` is then Gamma(k)."""
         with self.context:
             boosted = self.xp.asarray(self._usable(k, 0, 1e300) + 1)
+            if self.xp is np and math.prod(shape) >= _WORTH_THREADS:
+                return self._gamma_on_threads(np.broadcast_to(boosted, shape))
             return self.rng.standard_gamma(boosted, size=shape), self.open_uniform(shape)
+
+    def _gamma_on_threads(self, k: np.ndarray) -> tuple[Any, Any]:
+        """Each part has a stream of its own, so the draws do not depend on the threads."""
+        from chainprob.kernels import _threads  # this imports Numba
+
+        flat, draws, uniform = k.reshape(-1), np.empty(k.size), np.empty(k.size)
+        seed = self.rng.integers(2**63, size=2).tolist()
+
+        def fill(start: int, stop: int) -> None:
+            rng = np.random.Generator(np.random.SFC64([*seed, start]))
+            rng.standard_gamma(flat[start:stop], out=draws[start:stop])
+            rng.random(out=uniform[start:stop])
+            uniform[start:stop] += _ABOVE_ZERO
+
+        _threads.in_parts(fill, k.size, min(16, k.size // (_WORTH_THREADS // 2)))
+        return draws.reshape(k.shape), uniform.reshape(k.shape)
 
     def von_mises(self, concentration: Any, shape: Shape) -> Any:
         """On the host only."""

@@ -19,6 +19,9 @@ if USES_DOUBLE:
     os.makedirs(os.environ.setdefault("CHAINPROB_TEST_CUDA_DIR", f"{BUILD}/cuda"), exist_ok=True)
 os.environ.setdefault("CHAINPROB_CACHE_DIR", str(BUILD))
 
+# Test processes fill the cores already, and idle BLAS threads would spin against them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import chainprob  # noqa: E402, F401, I001
 import chainer  # noqa: E402
 

@@ -45,5 +45,6 @@ WORKLOADS = [
         _inputs,
         tuple(_TERMS),
         {"chainprob": _ours, "torch": _pyro},
+        compiles=False,
     )
 ]

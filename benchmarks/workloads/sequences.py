@@ -94,12 +94,14 @@ WORKLOADS = [
         hmm_inputs,
         ("start", "moves", "loc", "scale"),
         {"chainprob": our_hmm, "jax": scanned_hmm, "torch": pyro_hmm},
+        compiles=False,
     ),
     Workload(
         "kalman",
-        "Kalman log_prob, 1000 steps, state 4, observation 2",
+        "Kalman log_prob, 1000 steps, 4 x 2",
         kalman_inputs,
         ("A", "C", *(name for pair in NORMALS for name in pair)),
         {"chainprob": our_kalman, "torch": pyro_kalman},
+        compiles=False,
     ),
 ]

@@ -9,7 +9,7 @@ import chainer
 import numpy as np
 
 from chainprob.constraints._base import Constraint
-from chainprob.constraints._scalars import count
+from chainprob.constraints._scalars import count, real
 from chainprob.kernels import ops
 from chainprob.kernels._elementary import row_max, row_sum
 from chainprob.kernels._program import Program
@@ -21,15 +21,17 @@ def _per_row(program: Program, x: Any) -> Any:
     return run(program, [x], dtype, x.shape)[0][..., 0]
 
 
+def simplex_tolerance(dtype: np.dtype, size: int) -> float:
+    # float64 probabilities have often been through float32, or been typed to six digits.
+    return {2: 4e-3 + 6e-8 * size, 4: 1e-5 + 5e-7 * math.sqrt(size)}.get(dtype.itemsize, 2e-6)
+
+
 class _Simplex(Constraint):
     event_ndim = 1
     _excess = Program.trace(lambda p: abs(row_sum(ops.where(p >= 0, p, math.nan)) - 1), 1)
 
     def holds(self, x: Any) -> Any:
-        count = x.shape[-1]
-        # float64 probabilities have often been through float32, or been typed to six digits.
-        rounding = {2: 4e-3 + 6e-8 * count, 4: 1e-5 + 5e-7 * math.sqrt(count)}
-        return _per_row(self._excess, x) <= rounding.get(x.dtype.itemsize, 2e-6)
+        return _per_row(self._excess, x) <= simplex_tolerance(x.dtype, x.shape[-1])
 
     def retract(self, value: chainer.Variable) -> chainer.Variable:
         return value / chainer.functions.sum(value, axis=-1, keepdims=True)
@@ -44,6 +46,10 @@ class _Logits(Constraint):
 
     def holds(self, x: Any) -> Any:
         return _per_row(self._peak, x) < math.inf
+
+    def holds_everywhere(self, array: Any) -> bool:
+        # Without masks, a flat pass is enough, and is much quicker on short rows.
+        return real.holds_everywhere(array) or super().holds_everywhere(array)
 
     def __repr__(self) -> str:
         return "vectors with a finite entry and no NaN or +inf"

@@ -131,7 +131,7 @@ class _Traceable:
             return _Trace(guarded(inner), counts)
 
         def with_edges(d: _Symbols, x: Expr) -> Expr:
-            return rule(functools.partial(inner, *d._values), d.domain, x)
+            return rule(functools.partial(inner, *d._values), d, x)
 
         is_count = _Symbols(family, placeholders(count)).domain.discrete and self.name != "icdf"
         return _Trace(guarded(bind(with_edges)), counts + self.arguments * is_count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, overload
 
@@ -171,13 +172,13 @@ class Parametric(Distribution):
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         shape = _arrays.as_shape(n, "n") + self._batch_shape
-        return self._draw(shape, Noise(self._parameters.device, rng))
+        return self._draw(shape, Noise(self._parameters.device, rng, math.prod(shape)))
 
     def sample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
         if type(self).sample_n is not Parametric.sample_n:
             return super().sample(sample_shape, rng)
         shape = _arrays.as_shape(sample_shape, "sample_shape") + self._batch_shape
-        return self._draw(shape, Noise(self._parameters.device, rng))
+        return self._draw(shape, Noise(self._parameters.device, rng, math.prod(shape)))
 
     def _with(self, parameters: ParameterSet, batch_shape: Shape) -> Any:
         other = object.__new__(type(self))

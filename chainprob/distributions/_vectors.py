@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import chainer
 import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob import constraints
+from chainprob import _arrays, constraints
 from chainprob._random import Noise
 from chainprob.constraints._scalars import count
-from chainprob.constraints._vectors import CountVectors
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._elementary import INF, NAN, row_sum
 from chainprob.kernels._layout import Shape
+from chainprob.kernels._program import Program
+from chainprob.kernels._run import run
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -46,23 +46,33 @@ def check_length(owner: Any, x: Variable, length: int) -> None:
         )
 
 
-def penalty(valid: Any, x: Any) -> Any:
-    """For each row, to add to its log-probability: 0 if valid, NaN for NaN data, else -inf."""
-    xp = chainer.backend.get_array_module(x)
-    with chainer.backends.cuda.get_device_from_array(x):
-        return xp.where((x == x).all(axis=-1), xp.where(valid, 0, -INF), NAN)[..., None]
+def total_if(valid: Expr, x: Expr) -> Expr:
+    """A row's sum: NaN if it holds NaN, else infinite if an entry is not valid."""
+    return row_sum(ops.rarely(~valid, ops.where(x == x, INF, x), x))
 
 
-def count_penalty(x: Variable, n: Any) -> Any:
-    """:func:`penalty` for vectors of counts that must sum to ``n``."""
-    return penalty(CountVectors(n).check(x), x.array)
+def penalty_unless(valid: Expr, total: Expr) -> Expr:
+    """To add to a row's log-probability: 0 if it is valid, NaN for NaN data, else -inf."""
+    return ops.where(valid, 0, ops.where(total == total, -INF, NAN))
+
+
+_COUNT_TOTAL = Program.trace(lambda x: total_if(count.holds(x), x), 1)
+_COUNT_PENALTY = Program.trace(lambda total, n: penalty_unless(total == n, total), 2)
+
+
+def count_penalty(owner: Any, x: Variable, n: Any) -> Any:
+    """The penalty, as a column, for vectors of counts that must sum to ``n``."""
+    shapes = {"x": x.shape[:-1], "batch": owner.batch_shape}
+    _arrays.broadcast_shape(f"{type(owner).__name__}.log_prob", shapes)
+    dtype = x.dtype if x.dtype == np.float32 else FLOAT64
+    (total,) = run(_COUNT_TOTAL, [x.array], dtype, x.shape)
+    shape = np.broadcast_shapes(total.shape, (*n.shape, 1))
+    return run(_COUNT_PENALTY, [total, n[..., None]], dtype, shape)[0]
 
 
 def penalised(value: Expr, penalty: Expr, parameter_check: Expr) -> Expr:
-    """Apply a row's penalty, with no gradient at ``-inf``, unless the parameters are NaN."""
-    impossible = ((penalty == -INF) | ((value == -INF) & (penalty == 0))) & (
-        parameter_check == parameter_check
-    )
+    """Apply a row's penalty, with no gradient, unless the parameters are NaN."""
+    impossible = (penalty == -INF) & (parameter_check == parameter_check)
     return ops.rarely(impossible, -INF, value * (1 + penalty))
 
 

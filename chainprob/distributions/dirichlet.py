@@ -11,6 +11,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._cache import cached_property
 from chainprob._kl import register_kl
 from chainprob._random import Noise
+from chainprob.constraints._vectors import simplex_tolerance
 from chainprob.distributions._fused import kl_shape
 from chainprob.distributions._parametric import Parametric, parameter
 from chainprob.distributions._vectors import (
@@ -18,7 +19,8 @@ from chainprob.distributions._vectors import (
     check_length,
     column,
     penalised,
-    penalty,
+    penalty_unless,
+    total_if,
     total_of,
 )
 from chainprob.functions._elementwise import node_for, sum_last
@@ -26,7 +28,7 @@ from chainprob.functions._gamma_sampler import log_standard_gamma
 from chainprob.functions._log_space import without_slope_at_zero
 from chainprob.functions._softmax import log_softmax
 from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import NAN, in_float64, row_sum
+from chainprob.kernels._elementary import NAN
 from chainprob.kernels._formula import frozen
 from chainprob.kernels._gamma import (
     digamma_excess,
@@ -37,12 +39,19 @@ from chainprob.kernels._gamma import (
 )
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
-from chainprob.kernels._run import cast, run
-
-_SLACK = Program.trace(lambda x: row_sum(in_float64(x)) - 1, 1)
+from chainprob.kernels._run import run
 
 
-@formula(float64=True)
+def _row_facts(x: Expr, tolerance: Expr) -> tuple[Expr, Expr]:
+    """How far a row's sum is from 1, and its penalty."""
+    slack = total_if(x >= 0, x) - 1
+    return slack, penalty_unless(abs(slack) <= tolerance, slack)
+
+
+_ROW_FACTS = Program.trace(_row_facts, 2)
+
+
+@formula
 def _term(alpha: Expr, x: Expr, total: Expr, shared: Expr) -> Expr:
     log_total = ops.log(total)
     return log_gamma_density(alpha, total * x, log_total + ops.log(x)) + log_total + shared
@@ -170,14 +179,12 @@ class Dirichlet(Concentrations):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self.event_shape[0])
-        # Data that has been through the parameters' dtype carries its rounding.
-        rounded = (
-            x.array
-            if x.dtype.kind == "f" and x.dtype.itemsize <= d.alpha.dtype.itemsize
-            else cast(x.array, d.alpha.dtype)
-        )
-        (slack,) = run(_SLACK, [x.array], FLOAT64, x.shape)
-        rows = slack, d._part(), penalty(constraints.simplex.check(rounded), x.array)
+        # Data may carry the rounding of its own dtype or of the parameters'.
+        dtypes = [dtype for dtype in (x.dtype, d.alpha.dtype) if dtype.kind == "f"]
+        tolerance = np.array(simplex_tolerance(min(dtypes), x.shape[-1]))
+        operands = x.array, _arrays.constant(tolerance, d._parameters.device).array
+        slack, penalty = run(_ROW_FACTS, operands, FLOAT64, x.shape)
+        rows = slack, d._part(), penalty
         total = d._each(_dirichlet_log_prob, d.alpha, x, total_of(d.alpha), *rows, summed=1)
         return without_slope_at_zero(total)
 

@@ -3,7 +3,7 @@
 import chainer
 from chainer import Variable
 
-from chainprob import _arrays, constraints
+from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.constraints._scalars import count
@@ -95,10 +95,7 @@ class DirichletMultinomial(Concentrations):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self.event_shape[0])
-        _arrays.broadcast_shape(
-            "DirichletMultinomial.log_prob", {"x": x.shape[:-1], "batch": d.batch_shape}
-        )
-        rest = x.array, d._trials(), d._part(), count_penalty(x, d.n.array)
+        rest = x.array, d._trials(), d._part(), count_penalty(d, x, d.n.array)
         return d._each(_dirichlet_multinomial_log_prob, d.alpha, total_of(d.alpha), *rest, summed=1)
 
     @property

@@ -31,7 +31,10 @@ class Exponential(Scalar):
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
-        return ops.log(self.lam) - self.lam * x
+        return ops.log(self.lam) + self._log_prob_bulk(x)
+
+    def _log_prob_bulk(self: Traced, x: Expr) -> Expr:
+        return -self.lam * x
 
     @log_prob.partials
     def _(self: Traced, x: Expr) -> dict[str, Expr]:

@@ -160,9 +160,8 @@ class Multinomial(ClassCounts):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self._classes)
-        _arrays.broadcast_shape("Multinomial.log_prob", {"x": x.shape[:-1], "batch": d.batch_shape})
         weight = d._checked_p() if d._given_name == "p" else d._fresh_log_p()
-        rest = x.array, d._trials()[..., None], d._part(), count_penalty(x, d._trials())
+        rest = x.array, d._trials()[..., None], d._part(), count_penalty(d, x, d._trials())
         return without_slope_at_zero(d._each(_LOG_PROB[d._given_name], weight, *rest, summed=1))
 
     @property

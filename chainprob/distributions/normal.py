@@ -70,8 +70,11 @@ class Normal(ElementwiseDistribution):
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
+        return self._log_prob_bulk(x) - (self.log_scale + LOG_SQRT_2PI)
+
+    def _log_prob_bulk(self: Traced, x: Expr) -> Expr:
         z = self._in_scales(x - self.loc)
-        return -0.5 * z * z - (self.log_scale + LOG_SQRT_2PI)
+        return -0.5 * z * z
 
     @log_prob.partials
     def _(self: Traced, x: Expr) -> dict[str, Expr]:

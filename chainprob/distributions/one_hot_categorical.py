@@ -11,13 +11,16 @@ from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._class_weights import kl_between_classes
 from chainprob.distributions._parametric import one_of
-from chainprob.distributions._vectors import check_length, count_penalty, penalised
+from chainprob.distributions._vectors import check_length, count_penalty, penalised, total_if
 from chainprob.distributions.multinomial import ClassCounts
+from chainprob.functions._categorical import CategoricalLogProb
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._log_space import without_slope_at_zero
 from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._elementary import INF, NAN, row_max
 from chainprob.kernels._layout import Shape
+from chainprob.kernels._program import Program
+from chainprob.kernels._run import run
 
 
 @formula
@@ -28,6 +31,15 @@ def _one_hot_categorical_log_prob(log_p: Expr, x: Expr, penalty: Expr) -> Expr:
 @formula
 def _one_hot(label: Expr, column: Expr) -> Expr:
     return ops.where(label < 0, NAN, label == column)
+
+
+def _label(x: Expr, column: Expr) -> Expr:
+    """Where the 1 is; -1 for any other vector, and NaN for NaN."""
+    total = total_if((x == 0) | (x == 1), x)
+    return ops.where(total == 1, row_max(x * column), ops.where(total == total, -1, total))
+
+
+_LABEL = Program.trace(_label, 2)
 
 
 class OneHotCategorical(ClassCounts):
@@ -59,15 +71,29 @@ class OneHotCategorical(ClassCounts):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self._classes)
-        operands = d._fresh_log_p(), x, count_penalty(x, d._trials())
+        if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
+            columns = d._columns().array
+            (label,) = run(
+                _LABEL,
+                [x.array, columns],
+                np.dtype(
+                    np.float32 if x.dtype.itemsize <= 4 and len(columns) <= 2**24 else np.float64
+                ),
+                x.shape,
+            )
+            return d._to_batch(CategoricalLogProb().apply((d.logit, label[..., 0]))[0])
+        operands = d._fresh_log_p(), x, count_penalty(d, x, d._trials())
         return without_slope_at_zero(d._each(_one_hot_categorical_log_prob, *operands, summed=1))
 
     @property
     def entropy(self) -> Variable:
         return self._entropy_of_one_draw()
 
+    def _columns(self) -> Variable:
+        return _arrays.constant(np.arange(self._classes, dtype=np.int32), self._parameters.device)
+
     def _encode(self, labels: Any) -> Variable:
-        columns = _arrays.constant(np.arange(self._classes), self._parameters.device)
+        columns = self._columns()
         shape = self._batch_shape + self.event_shape
         wide = node_for(_one_hot).over(
             (labels[..., None], columns), shape, dtype=self._parameters.dtype

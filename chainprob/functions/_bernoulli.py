@@ -5,11 +5,15 @@ import functools
 from chainprob import constraints
 from chainprob.functions._elementwise import Elementwise
 from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, NAN, log1p_of_fraction
+from chainprob.kernels._elementary import INF, NAN, log1p_of_fraction, strains_exp
 
 
 def _not_binary(x: Expr) -> Expr:
     return (x != 0) & (x != 1)
+
+
+def _if_infinite(logit: Expr, special: Expr | float, ordinary: Expr) -> Expr:
+    return ops.rarely(strains_exp(logit), ops.where(ops.isinf(logit), special, ordinary), ordinary)
 
 
 @formula
@@ -25,23 +29,26 @@ _residual.partials(lambda logit, x: (-ops.sigmoid(logit) * ops.sigmoid(-logit), 
 
 @functools.cache
 def _from_logit(binary_check: bool, extreme_grad: str) -> Formula:
-    @formula(logit=constraints.extended_real, x=constraints.extended_real)
+    def refused(logit: Expr, x: Expr) -> Expr:
+        return _not_binary(x) & (x == x) & (logit == logit)
+
+    @formula  # NaN carries through by itself, so this hot formula does without a guard
     def bernoulli_log_prob(logit: Expr, x: Expr) -> Expr:
         ordinary = ops.where(logit > 0, x - 1, x) * logit - log1p_of_fraction(ops.exp(-abs(logit)))
         certain = ops.log(ops.where(logit > 0, x, 1 - x))
-        value = ops.rarely(ops.isinf(logit), certain, ordinary)
-        return ops.where(_not_binary(x), -INF, value) if binary_check else value
+        value = _if_infinite(logit, certain, ordinary)
+        return ops.where(refused(logit, x), -INF, value) if binary_check else value
 
     @bernoulli_log_prob.partials
     def _(logit: Expr, x: Expr) -> tuple[Expr, Expr]:
         by_logit = _residual(logit, x)
         gap = ops.where(logit > 0, x, x - 1)
-        by_x = ops.rarely(ops.isinf(logit), ops.where(gap == 0, 0, 1 / gap), logit)
+        by_x = _if_infinite(logit, ops.where(gap == 0, 0, 1 / gap), logit)
         if extreme_grad == "nan":
-            by_logit = ops.rarely(ops.isinf(logit), NAN, by_logit)
+            by_logit = _if_infinite(logit, NAN, by_logit)
         if binary_check:
-            by_logit = ops.where(_not_binary(x), NAN if extreme_grad == "nan" else 0, by_logit)
-            by_x = ops.where(_not_binary(x), 0, by_x)
+            by_logit = ops.where(refused(logit, x), NAN if extreme_grad == "nan" else 0, by_logit)
+            by_x = ops.where(refused(logit, x), 0, by_x)
         return by_logit, by_x
 
     return bernoulli_log_prob

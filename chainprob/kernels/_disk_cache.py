@@ -24,6 +24,7 @@ import numba
 
 from chainprob.kernels._expr import interning_lock
 
+_EXP_SOURCES = "_elementary.py", "_coefficients.py"
 _SEAL = "sha256"
 _loaded: dict[str, Any] = {}
 _lock = threading.RLock()
@@ -55,7 +56,14 @@ def _toolchain() -> str:
     """Everything besides the program that shapes the machine code."""
     here = Path(__file__).parent
     digest = hashlib.sha256()
-    for name in ("_disk_cache.py", "_loop_nest.py", "_loops.py", "_simd.py"):
+    for name in (
+        "_disk_cache.py",
+        "_loop_nest.py",
+        "_loops.py",
+        "_rows.py",
+        "_simd.py",
+        *_EXP_SOURCES,
+    ):
         digest.update((here / name).read_bytes())
     cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     features = numba.core.codegen.get_host_cpu_features(), numba.config.CPU_FEATURES

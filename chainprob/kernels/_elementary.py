@@ -100,6 +100,11 @@ def in_float64(x: Expr) -> Expr:
     return x
 
 
+def strains_exp(x: Expr) -> Expr:
+    """Where exp takes its rare branch. A formula that branches on the same test does so free."""
+    return abs(x) > by_precision(87, 708)
+
+
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
     """Return a small ``m`` and a whole ``n`` with ``exp(x) = (1 + m) * 2**n``."""
     n = floor(fma(x, 1 / math.log(2), 0.5))
@@ -117,7 +122,7 @@ def exp(x: Expr) -> Expr:
     reduced, n = _split_exp(minimum(where(vanishes, 0, x), by_precision(89, 710)))
     half = floor(0.5 * n)
     in_two_steps = (1 + reduced) * node(e.POWER_OF_TWO, half) * node(e.POWER_OF_TWO, n - half)
-    return rarely(abs(x) > by_precision(87, 708), where(vanishes, 0, in_two_steps), ordinary)
+    return rarely(strains_exp(x), where(vanishes, 0, in_two_steps), ordinary)
 
 
 @formula

@@ -158,7 +158,7 @@ _PRIMITIVE_SLOPES: dict[Op, Callable[..., tuple[Operand, ...]]] = {
     e.ADD: lambda y, a, b: (1, 1),
     e.SUB: lambda y, a, b: (1, -1),
     e.MUL: lambda y, a, b: (b, a),
-    e.DIV: lambda y, a, b: (1 / b, -(y / b)),
+    e.DIV: lambda y, a, b: (1 / b, -(y * y if a.is_constant(1) else y / b)),
     e.NEG: lambda y, a: (-1,),
     e.ABS: lambda y, a: (where(a < 0, -1, a > 0),),
     e.SQRT: lambda y, a: (0.5 / y,),
@@ -212,7 +212,7 @@ def _differentiable_args(expr: Expr) -> Sequence[Expr]:
 def unconverged(term: Expr, total: Expr) -> Expr:
     """Whether a term still matters in the result's dtype. False for NaN."""
     eps = node(e.LIMIT, payload="eps")
-    return abs(term) > where(eps > 1e-10, 1e-8, 1e-16) * abs(total)
+    return abs(term) > where(eps > 1e-10, 1e-9, 1e-16) * abs(total)
 
 
 @functools.cache

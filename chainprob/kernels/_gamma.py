@@ -15,7 +15,7 @@ EULER = 0.5772156649015329
 _BERNOULLI_NUMBERS = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)  # B14 to B2
 
 
-def _lgamma1p(x: Expr) -> Expr:
+def lgamma1p(x: Expr) -> Expr:
     """``lgamma(1 + x)`` on [0, 1]."""
     return x * (x - 1) * fitted(x - 0.5, _coefficients.LGAMMA)
 
@@ -25,7 +25,7 @@ def log_factorial_excess(x: Expr) -> Expr:
     """``lgamma(x + 1) - x log(x) + x``, for ``x >= 0``."""
     log_x = log(where(x == 0, 1, x))
     large = fitted(1 - 8 / (x + 3), _coefficients.STIRLING) / x + (0.5 * log_x + LOG_SQRT_2PI)
-    return where(x < 1, _lgamma1p(x) + x * (1 - log_x), large)
+    return where(x < 1, lgamma1p(x) + x * (1 - log_x), large)
 
 
 @formula
@@ -63,7 +63,7 @@ def digamma(x: Expr) -> Expr:
 @formula
 def lgamma(x: Expr) -> Expr:
     """The logarithm of the gamma function, for ``x >= 0``."""
-    small = _lgamma1p(where(x < 1, x, x - 1)) - where(x < 1, log(x), 0)
+    small = lgamma1p(where(x < 1, x, x - 1)) - where(x < 1, log(x), 0)
     large = log_factorial_excess(x) + ((x - 1) * (log(x) - 1) - 1)
     return where(x <= 2, small, large)
 

@@ -32,7 +32,7 @@ def hoist(
         else:
             extents = [(1,) * len(shape), *(extent[arg] for arg in expr.args)]
             extent[expr] = tuple(map(max, zip(*extents, strict=True)))
-        if _is_costly(expr) or not costly.isdisjoint(expr.args):
+        if is_costly(expr) or not costly.isdisjoint(expr.args):
             costly.add(expr)
 
     def is_early(expr: Expr) -> bool:
@@ -56,5 +56,5 @@ def hoist(
     return early, Program(len(inputs), e.substitute(program.outputs, replacements))
 
 
-def _is_costly(expr: Expr) -> bool:
+def is_costly(expr: Expr) -> bool:
     return isinstance(expr.op, Formula | e.Loop) and expr.op not in (maximum, minimum)

@@ -7,8 +7,8 @@ mirrors the incomplete gamma function's, with DiDonato and Morris's continued fr
 from chainprob.kernels._elementary import INF, exp, expm1, log, log1p, minimum
 from chainprob.kernels._expr import Expr
 from chainprob.kernels._formula import formula, rarely, where
-from chainprob.kernels._gamma import log_binomial_kernel
-from chainprob.kernels._incomplete_gamma import LARGE_SHAPE, reach
+from chainprob.kernels._gamma import digamma, lgamma1p, log_binomial_kernel
+from chainprob.kernels._incomplete_gamma import LARGE_SHAPE, TINY_SHAPE, reach
 from chainprob.kernels._iteration import implicit, integrate, newton, sum_series
 from chainprob.kernels._logistic import log1mexp, sigmoid, softplus
 
@@ -47,13 +47,36 @@ def _lower_over_density(a: Expr, b: Expr, t: Expr) -> Expr:
 
 @formula
 def _tail_over_density(a: Expr, b: Expr, t: Expr) -> Expr:
+    return _lower_over_density(*_far_side(a, b, t))
+
+
+def _log_lower_at_tiny_shape(a: Expr, b: Expr, t: Expr) -> Expr:
+    """Every term here is proportional to ``a``, so the other tail keeps its digits."""
+
+    def step(term: Expr, n: Expr, a: Expr, b: Expr, x: Expr) -> list[Expr]:
+        return [term * x * (n + 1 - b) * (a + n) / ((n + 1) * (a + n + 1)), n + 1]
+
+    x = sigmoid(t)
+    first = where(a < TINY_SHAPE, (1 - b) * x / (a + 1), 0)
+    rest = sum_series(step, first, [1], [a, b, x], 1000)
+    # lgamma(b + 1 + a) - lgamma(b + 1), by three-point Gauss-Legendre.
+    left, middle, right = (digamma(b + 1 + a * (0.5 + i * 0.15**0.5)) for i in (-1, 0, 1))
+    rise = a * (5 * (left + right) + 8 * middle) / 18
+    return rise - log1p(a / b) - lgamma1p(a) - a * softplus(-t) + log1p(a * rest)
+
+
+def _far_side(a: Expr, b: Expr, t: Expr) -> tuple[Expr, Expr, Expr]:
+    """The arguments for which the far tail is the lower one."""
     upper = _is_upper(a, b, t)
-    return _lower_over_density(where(upper, b, a), where(upper, a, b), where(upper, -t, t))
+    return where(upper, b, a), where(upper, a, b), where(upper, -t, t)
 
 
 @formula
 def _log_far_tail(a: Expr, b: Expr, t: Expr) -> Expr:
-    return where(abs(t) == INF, -INF, log_beta_kernel(a, b, t) + log(_tail_over_density(a, b, t)))
+    value = log_beta_kernel(a, b, t) + log(_tail_over_density(a, b, t))
+    far = _far_side(a, b, t)
+    value = rarely(far[0] < TINY_SHAPE, _log_lower_at_tiny_shape(*far), value)
+    return where(abs(t) == INF, -INF, value)
 
 
 def _density_over_cdf(a: Expr, b: Expr, t: Expr) -> Expr:

@@ -8,12 +8,14 @@ series or Legendre's continued fraction, or for large ``k``, where those are slo
 from chainprob.kernels._elementary import INF, exp, log, log1p, maximum, sqrt
 from chainprob.kernels._expr import Expr
 from chainprob.kernels._formula import formula, frozen, rarely, where
-from chainprob.kernels._gamma import lgamma, log_gamma_kernel
+from chainprob.kernels._gamma import lgamma, lgamma1p, log_gamma_kernel
 from chainprob.kernels._iteration import implicit, integrate, newton, sum_series
 from chainprob.kernels._logistic import log1mexp
 from chainprob.kernels._removable import exp_excess
 
 LARGE_SHAPE = 100
+TINY_SHAPE = 0.01
+"""Below this the lower tail is so close to 1 that its logarithm needs a series of its own."""
 
 
 def reach(slope: Expr, curvature: Expr) -> Expr:
@@ -22,7 +24,8 @@ def reach(slope: Expr, curvature: Expr) -> Expr:
 
 
 def _is_upper(k: Expr, t: Expr) -> Expr:
-    return exp(t) >= k + 1
+    # The series is the cheaper method, so it reaches two deviations past the mean.
+    return exp(t) >= k + 1 + where(k < LARGE_SHAPE, 2 * sqrt(k), 0)
 
 
 @formula
@@ -30,7 +33,7 @@ def _tail_over_density(k: Expr, t: Expr) -> Expr:
     x, upper, large = exp(t), _is_upper(k, t), k >= LARGE_SHAPE
 
     def series_step(term: Expr, last: Expr, x: Expr) -> list[Expr]:
-        return [term * x / (last + 1), last + 1]
+        return [term * (x * (1 / (last + 1))), last + 1]
 
     def fraction_step(term: Expr, d: Expr, n: Expr, k: Expr, x: Expr) -> list[Expr]:
         # Steed's method turns the continued fraction into a series.
@@ -51,6 +54,13 @@ def _tail_over_density(k: Expr, t: Expr) -> Expr:
 @formula
 def _log_far_tail(k: Expr, t: Expr) -> Expr:
     value = log_gamma_kernel(k, exp(t), t) + log(_tail_over_density(k, t))
+    tiny = (k < TINY_SHAPE) & ~_is_upper(k, t)
+
+    def step(term: Expr, n: Expr, k: Expr, x: Expr) -> list[Expr]:
+        return [-term * x * (k + n) / ((n + 1) * (k + n + 1)), n + 1]
+
+    rest = sum_series(step, where(tiny, -exp(t) / (k + 1), 0), [1], [k, exp(t)], 1000)
+    value = rarely(tiny, k * t - lgamma1p(k) + log1p(k * rest), value)
     return where((t == -INF) | (exp(t) == INF), -INF, value)
 
 

@@ -13,6 +13,7 @@ from chainprob.kernels._expr import Expr, Operand, node, number
 from chainprob.kernels._formula import Formula, frozen, unconverged, where
 
 Step = Callable[..., Sequence[Operand]]
+_loops: dict[tuple[int, ...], e.Loop] = {}
 
 
 def _loop(
@@ -25,7 +26,10 @@ def _loop(
 ) -> list[Expr]:
     inputs = e.placeholders(len(state) + len(constants))
     updates = [*map(number, step(*inputs)), *inputs[len(state) :]]
-    loop = e.Loop(updates, running(*inputs), cap, series)
+    test = running(*inputs)
+    # Equal loops must be one object, or a kernel would run each copy.
+    key = (*map(id, updates), id(test), cap)
+    loop = _loops.setdefault(key, e.Loop(updates, test, cap, series))
     final = node(loop, *map(number, (*state, *constants)))
     return [node(e.ITEM, final, payload=index) for index in range(len(state))]
 

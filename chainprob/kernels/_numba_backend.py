@@ -13,14 +13,16 @@ import numpy as np
 from numba.extending import intrinsic
 
 from chainprob.kernels import _disk_cache, _layout, _loop_nest, _numpy_backend, _threads
-from chainprob.kernels._hoisting import hoist
+from chainprob.kernels import _expr as e
+from chainprob.kernels._hoisting import hoist, is_costly
 from chainprob.kernels._layout import LOADABLE, Shape
 from chainprob.kernels._loop_nest import Access, Nest
 from chainprob.kernels._program import Program
 from chainprob.kernels._run import COMPILE_THRESHOLD
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
-_PART_SIZE, _MAX_PARTS = 65536, 32
+_PART_WORK, _MAX_PARTS = 2_000_000, 32  # a part's elements times the program's cost
+_MIN_PARTS = 6  # less work than this is over before a sleeping thread could help
 _MIN_DEPTH = 3  # most layouts then share one compiled nest
 _SHORT_ROW = 4
 
@@ -119,7 +121,7 @@ def _prepare(
         for slot, access in enumerate(accesses)
         if access.accumulates
     }
-    axis, parts = _choose_split(axes, totals, by_rows)
+    axis, parts = _choose_split(axes, totals, by_rows, _cost(main))
     private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
     plan = _make_plan(axes, axis, parts, private)
     buffers = [
@@ -144,13 +146,20 @@ def _split(
     return [(shared(piece), size, reads) for piece, size, reads in early], shared(main)
 
 
-def _choose_split(axes: Axes, totals: dict[int, int], by_rows: bool) -> tuple[int, int]:
+def _cost(program: Program) -> int:
+    """Roughly the instructions that one element takes."""
+    steps = e.schedule(program.outputs, needs=e.eager_args)
+    return 10 + sum(400 if isinstance(x.op, e.Loop) else 15 if is_costly(x) else 1 for x in steps)
+
+
+def _choose_split(axes: Axes, totals: dict[int, int], by_rows: bool, cost: int) -> tuple[int, int]:
     """Return the axis to share among threads, and the number of parts.
 
     Neither depends on the number of threads, so sums come out the same with any number.
     """
     size = math.prod(length for length, _ in axes)
-    wanted = max(1, min(_MAX_PARTS, size // _PART_SIZE))
+    wanted = min(_MAX_PARTS, size * cost // _PART_WORK)
+    wanted = wanted if wanted >= _MIN_PARTS else 1
 
     def parts_along(axis: int) -> int:
         length, steps = axes[axis]

@@ -69,5 +69,7 @@ def cast(array: Any, dtype: np.dtype) -> Any:
     """``astype`` with no needless copy, and no warning on overflow."""
     if array.dtype == dtype:
         return array
+    if type(array) is np.ndarray and dtype == np.float64:  # nothing can overflow
+        return array.astype(dtype)
     with np.errstate(all="ignore"), chainer.backends.cuda.get_device_from_array(array):
         return array.astype(dtype)

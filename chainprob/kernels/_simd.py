@@ -53,10 +53,10 @@ def _repeated(kind: ir.VectorType, spelling: str, value: float) -> ir.Constant:
 class Vectors:
     """Builds operations on 64-byte vectors. Split over narrower registers, they hide latency."""
 
-    def __init__(self, builder: ir.IRBuilder, working: np.dtype) -> None:
+    def __init__(self, builder: ir.IRBuilder, working: np.dtype, lanes: int = 0) -> None:
         self.builder = builder
         self.working = working
-        self.lanes = 64 // working.itemsize
+        self.lanes = lanes or 64 // working.itemsize
         self.real = self.of(scalar_type(working))
         self.bits = self.of(ir.IntType(8 * working.itemsize))
 

@@ -152,9 +152,15 @@ def test_kl_between_vector_families():
 @pytest.mark.parametrize(
     ("dist", "expected"),
     [
-        (D.Dirichlet(np.array([1.0, 2, 4])), (np.diag([7, 14, 28]) - np.outer([1, 2, 4], [1, 2, 4])) / 392),
+        (
+            D.Dirichlet(np.array([1.0, 2, 4])),
+            (np.diag([7, 14, 28]) - np.outer([1, 2, 4], [1, 2, 4])) / 392,
+        ),
         (D.Multinomial(5, np.array([0.2, 0.8])), stats.multinomial(5, [0.2, 0.8]).cov()),
-        (D.DirichletMultinomial(5, np.array([1.0, 2])), stats.dirichlet_multinomial([1, 2], 5).cov()),
+        (
+            D.DirichletMultinomial(5, np.array([1.0, 2])),
+            stats.dirichlet_multinomial([1, 2], 5).cov(),
+        ),
     ],
 )
 def test_covariances(dist, expected):

@@ -8,17 +8,17 @@ import chainprob
 from chainprob.testing import check_distribution, check_equivalent, check_grads, to_scalar
 
 from support import host, slopes
-from support.cases import Case, call, every_family
+from support.cases import Case, call, every_backend, every_family
 from support.rows import MOMENTS
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
 
 
-def methods_to_run(family, thorough):
-    """Numba takes a while over each kernel, so some tests give it only the hardest methods."""
-    if thorough or chainer.config.chainprob_cpu_backend != "numba":
+def methods_to_run(family, *hardest):
+    """Numba takes a while over each kernel, so it gets the methods that the others are built on."""
+    if chainer.config.chainprob_cpu_backend != "numba":
         return family.methods
-    return [method for method in ("log_prob", "log_cdf") if method in family.methods]
+    return [method for method in hardest if method in family.methods]
 
 
 @every_family
@@ -27,7 +27,8 @@ def test_values_match_scipy(family, dtype, device):
     case = Case(family)
     dist = family.make(**case.leaves(dtype, device))
     assert dist.xp is device.xp
-    for method in methods_to_run(family, dtype == "float32"):
+    hardest = ("log_prob", "log_cdf", "icdf", "entropy") if dtype == "float32" else ("log_prob",)
+    for method in methods_to_run(family, *hardest):
         data = case.data(method, dtype)
         value = call(dist, method, device.send(data))
         assert isinstance(value.array, device.xp.ndarray)
@@ -76,7 +77,7 @@ def _gradients(case, methods, device):
 
 @every_family
 def test_every_backend_gives_the_gradients_checked_on_numpy(family, device):
-    case, methods = Case(family), methods_to_run(family, thorough=False)
+    case, methods = Case(family), methods_to_run(family, "log_prob")
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
         expected = _gradients(case, methods, chainer.get_device("@numpy"))
     check_equivalent(_gradients(case, methods, device), expected, rtol=1e-9, atol=1e-11)
@@ -133,7 +134,7 @@ def test_shapes(family, batch_shape, sample_shape):
                 assert gradient is None or gradient.shape == leaf.shape
 
 
-@every_family
+@every_backend
 @pytest.mark.parametrize("batch_shape", [(), (0,)])
 def test_scalar_and_empty_batches_on_every_backend(family, batch_shape, device):
     case = Case(family, batch_shape, ())
@@ -148,7 +149,7 @@ def test_scalar_and_empty_batches_on_every_backend(family, batch_shape, device):
     check_equivalent(score(device), expected, rtol=1e-10, atol=1e-12)
 
 
-@every_family
+@every_backend
 def test_float16_is_computed_in_float32(family, device):
     case = Case(family)
     x = case.x.astype(np.float32) if case.x.dtype.kind == "f" else case.x

@@ -10,7 +10,7 @@ import pytest
 from chainprob.testing import check_equivalent
 
 from support import host, slopes
-from support.cases import Case, call, every_family
+from support.cases import Case, call, every_backend, every_family, on_backends
 
 
 def read_only(array):
@@ -64,7 +64,7 @@ def test_any_layout_gives_the_contiguous_answer(family, tmp_path):
         check_equivalent(outcome(case, view, family.methods), expected, 1e-11, 1e-13, name=name)
 
 
-@every_family
+@every_backend
 def test_compiled_kernels_read_any_layout(family, device):
     case = Case(family)
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
@@ -77,8 +77,8 @@ def test_compiled_kernels_read_any_layout(family, device):
         check_equivalent(outcome(case, view, ["log_prob"]), expected, 1e-10, 1e-12)
 
 
-@every_family
-def test_stride_zero_views(family, cpu):
+@on_backends("numba")
+def test_stride_zero_views(family, device):
     case = Case(family, (3,), ())
 
     def score(repeat):

@@ -55,7 +55,9 @@ def test_indexing(family, index):
     assert part.batch_shape == expected.shape
     assert part.sample().shape == np.shape(x)
     check_equivalent(
-        (value, slopes(value, *leaves.values())), (expected, slopes(expected, *leaves.values())), atol=1e-14
+        (value, slopes(value, *leaves.values())),
+        (expected, slopes(expected, *leaves.values())),
+        atol=1e-14,
     )
 
 

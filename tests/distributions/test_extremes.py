@@ -27,7 +27,9 @@ def stretch(function, index):
     """The derivative by the logarithm of one argument."""
 
     def derivative(*args):
-        up, down = ([*args[:index], args[index] * (1 + h), *args[index + 1 :]] for h in (STEP, -STEP))
+        up, down = (
+            [*args[:index], args[index] * (1 + h), *args[index + 1 :]] for h in (STEP, -STEP)
+        )
         return (function(*up) - function(*down)) / (2 * STEP)
 
     return derivative
@@ -57,7 +59,9 @@ def references(row, method, points):
     names = names if method in ("entropy", "kl") else ["x", *names]
     allowed = row.make.arg_constraints
     counts = {name for name in allowed if allowed[name].discrete}
-    real = [i for i, n in enumerate(names) if n not in counts and (n != "x" or row.make.has_rsample)]
+    real = [
+        i for i, n in enumerate(names) if n not in counts and (n != "x" or row.make.has_rsample)
+    ]
     wrt = [i for i in real if names[i] != "x"] if method == "log_prob" else []
     function, table = row.methods[method], []
     with mp.workdps(110):

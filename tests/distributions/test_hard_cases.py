@@ -59,7 +59,10 @@ AT_THE_EDGE = [
     *[(D.Beta, list(ab), stats.beta) for ab in itertools.product((0.5, 1, 2), repeat=2)],
     *[(D.Kumaraswamy, [a, 1], stats.beta) for a in (0.5, 1, 2)],
     *[(D.Kumaraswamy, [1, b], stats.beta) for b in (0.5, 2)],
-    *[(D.GeneralizedPareto, [0, -c, c], lambda m, s, c: stats.genpareto(c, m, s)) for c in (-2, -1, -0.5)],
+    *[
+        (D.GeneralizedPareto, [0, -c, c], lambda m, s, c: stats.genpareto(c, m, s))
+        for c in (-2, -1, -0.5)
+    ],
     (D.FisherSnedecor, [2, 5], stats.f),
     (D.TruncatedNormal, [0, 1, 0, INF], lambda *_: stats.halfnorm()),
     (D.TruncatedNormal, [0, 1, -INF, INF], lambda *_: stats.norm()),
@@ -73,7 +76,11 @@ def test_the_ends_of_the_support_and_of_the_parameters(make, values, reference):
     leaves, x = [leaf(value, float) for value in values], np.array([-1.0, 0, 1, 2])
     dist, frozen = make(*leaves), reference(*values)
     density = frozen.logpmf if dist.domain.discrete else frozen.logpdf
-    for method, exact in [("log_prob", density), ("cdf", frozen.cdf), ("survival_function", frozen.sf)]:
+    for method, exact in [
+        ("log_prob", density),
+        ("cdf", frozen.cdf),
+        ("survival_function", frozen.sf),
+    ]:
         value = getattr(dist, method)(x)
         with np.errstate(all="ignore"):
             check_equivalent(value, exact(x), rtol=1e-12, atol=1e-14, name=method)
@@ -118,7 +125,9 @@ def test_own_samples_score_finite(build, dtype):
 
 
 def test_a_unit_interval_at_the_limit_of_float32():
-    _, log_prob = D.Uniform(low=4096, high=4097).sample_and_log_prob(50000, np.random.default_rng(0))
+    _, log_prob = D.Uniform(low=4096, high=4097).sample_and_log_prob(
+        50000, np.random.default_rng(0)
+    )
     assert (host(log_prob) == 0).all()
 
 
@@ -170,7 +179,10 @@ def design(frame):
 def test_logistic_regression_on_spector():
     data = sm.datasets.spector.load_pandas()
     x = design(data.exog)
-    best, _ = maximise(lambda w: F.sum(D.Bernoulli(logit=F.matmul(x, w)[:, 0]).log_prob(data.endog)), np.zeros((4, 1)))
+    best, _ = maximise(
+        lambda w: F.sum(D.Bernoulli(logit=F.matmul(x, w)[:, 0]).log_prob(data.endog)),
+        np.zeros((4, 1)),
+    )
     assert best == pytest.approx(-12.889634, abs=1e-6)
 
 
@@ -215,7 +227,9 @@ def test_pathwise_gradients_are_those_of_the_inverse_cdf(make, reference, cpu):
     with np.errstate(all="ignore"):
         # At a fixed cdf, dx/dk = -(dF/dk) / density.
         lower = reference(SHAPES).cdf(x) < 0.5
-        shift = derivative(lambda k: np.where(lower, -reference(k).cdf(x), reference(k).sf(x)), SHAPES)
+        shift = derivative(
+            lambda k: np.where(lower, -reference(k).cdf(x), reference(k).sf(x)), SHAPES
+        )
         expected = shift / reference(SHAPES).pdf(x)
     kept = (abs(x) > 1e-100) & (abs(x) < 1e100)  # beyond that SciPy underflows
     assert kept.mean() > 0.85

@@ -28,7 +28,9 @@ def test_incomplete_functions(device):
 def test_incomplete_functions_are_differentiable_in_their_shapes():
     a = np.array([0.3, 2, 3, 150, 150])
     check_grads(functions.gammaincc, a, np.array([0.2, 5, 2, 140, 160]), order=2)
-    check_grads(functions.betainc, a, a[::-1] + 120 * (a > 99), np.array([0.01, 0.03, 0.6, 0.5, 0.6]))
+    check_grads(
+        functions.betainc, a, a[::-1] + 120 * (a > 99), np.array([0.01, 0.03, 0.6, 0.5, 0.6])
+    )
 
 
 def test_limits_and_bad_arguments():

@@ -40,7 +40,7 @@ def test_a_broken_kernel_is_noticed(cupy):
 
 
 def test_every_generated_kernel_compiles(cupy, tmp_path):
-    environment = {"CHAINPROB_TEST_DOUBLE": "1", "CHAINPROB_TEST_CUDA_DIR": str(tmp_path)}
+    environment = {"CHAINPROB_TEST_DOUBLE": "1", "CHAINPROB_TEST_CUDA_SOURCES": str(tmp_path)}
     command = [
         sys.executable,
         "-m",

@@ -48,7 +48,10 @@ def forward(
         for j in range(k):
             # The comparison keeps an impossible step, whose shift is -inf, free of NaN.
             logs[s, j] = where(logs[s, j] == shift, 0.0, logs[s, j] - shift)
-            filtered[s, t, j] = exp(logs[s, j]) * where(ahead[s, t, j] < 0, 1.0, ahead[s, t, j])
+        for j in range(k):
+            filtered[s, t, j] = exp(logs[s, j])
+        for j in range(k):
+            filtered[s, t, j] *= where(ahead[s, t, j] < 0, 1.0, ahead[s, t, j])
             mass += filtered[s, t, j]
         log_mass = log(mass)
         log_prob += shift + log_mass

@@ -23,7 +23,7 @@ clip concatenate copyto cos cumprod cumsum diagonal einsum empty empty_like exp 
 eye flip floor full full_like hypot isfinite isinf isnan log log1p logaddexp logical_and logical_not
 logical_or matmul max maximum min minimum moveaxis multiply ones ones_like prod reshape rollaxis
 sign sin sort sqrt squeeze stack subtract sum swapaxes take take_along_axis tanh tensordot
-trace transpose tril triu where zeros zeros_like
+trace fmax fmin transpose tril triu where zeros zeros_like
 """.split()
 globals().update({name: mirror(getattr(numpy, name)) for name in MIRRORED})
 add.at = mirror(numpy.add.at)  # noqa: F821

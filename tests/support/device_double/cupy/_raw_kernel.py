@@ -12,15 +12,16 @@ from cupy._array import counts, ndarray
 
 SHIM = Path(__file__).with_name("cuda_on_host.h")
 # Contraction into fused multiply-adds is on, as it is in NVRTC.
-FLAGS = "-x c++ -O2 -march=native -ffp-contract=fast -shared -fPIC -fno-exceptions -w".split()
+FLAGS = "-x c++ -O1 -fexpensive-optimizations -march=native -ffp-contract=fast -shared -fPIC -fno-exceptions -w".split()
 
 
 def _library(code, name, arity):
     folder = Path(os.environ["CHAINPROB_TEST_CUDA_DIR"])
     stem = hashlib.sha256((code + SHIM.read_text()).encode()).hexdigest()[:24]
     target = folder / f"{stem}.so"
+    if collection := os.environ.get("CHAINPROB_TEST_CUDA_SOURCES"):
+        Path(collection, f"{stem}.cu").write_text(code)
     if not target.exists():
-        (folder / f"{stem}.cu").write_text(code)
         types = ", ".join(["long long"] * arity)
         values = ", ".join(f"arguments[{index}]" for index in range(arity))
         call = f"static void run_thread() {{ ((void (*)({types})){name})({values}); }}"
