@@ -55,5 +55,5 @@ test-cuda: .venv-cuda/.ready ## Compile the CUDA kernels with NVRTC (needs no GP
 
 # Apart from .venv, because a CuPy with no driver breaks chainer.testing.fix_random.
 .venv-cuda/.ready: $(BUILD_FILES) Makefile | .venv-cuda/bin/pip
-	.venv-cuda/bin/python -m pip install --quiet --editable . pytest hypothesis mpmath $(NVRTC)
+	.venv-cuda/bin/python -m pip install --quiet --editable '.[test]' $(NVRTC)
 	@touch $@

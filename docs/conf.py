@@ -1,10 +1,16 @@
 """Sphinx configuration. The build reads nothing from the network."""
 
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent))
+
 project = "chainprob"
 author = "The chainprob authors"
 copyright = author
 
 extensions = [
+    "catalogue_tables",
     "sphinx.ext.autodoc",
     "sphinx.ext.doctest",
     "sphinx.ext.mathjax",

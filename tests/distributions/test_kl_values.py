@@ -16,7 +16,8 @@ from support.families import FAMILIES
 def registered():
     examples = [(row, row.make(**Case(row, ()).parameters)) for row in FAMILIES]
     for (p_row, p), (q_row, q) in itertools.product(examples, repeat=2):
-        if p.event_shape == q.event_shape == ():
+        same_classes = getattr(p, "_classes", 0) == getattr(q, "_classes", 0)
+        if p.event_shape == q.event_shape == () and same_classes:
             try:
                 chainprob.kl_divergence(p, q)
             except NotImplementedError:

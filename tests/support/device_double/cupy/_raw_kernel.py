@@ -12,7 +12,8 @@ from cupy._array import counts, ndarray
 
 SHIM = Path(__file__).with_name("cuda_on_host.h")
 # Contraction into fused multiply-adds is on, as it is in NVRTC.
-FLAGS = "-x c++ -O1 -fexpensive-optimizations -march=native -ffp-contract=fast -shared -fPIC -fno-exceptions -w".split()
+FLAGS = "-O1 -fexpensive-optimizations -march=native -ffp-contract=fast".split()
+FLAGS += "-x c++ -shared -fPIC -fno-exceptions -w".split()
 
 
 def _library(code, name, arity):
