@@ -7,7 +7,7 @@ from chainprob.distributions._fused import Traced, fused, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import gamma_entropy
+from chainprob.kernels._gamma import deviance, digamma_excess, gamma_entropy
 from chainprob.kernels._incomplete_beta import log_beta_kernel
 
 
@@ -56,8 +56,13 @@ class FisherSnedecor(BetaBase):
     def _(self: Traced, x: Expr) -> dict[str, Expr]:
         a, b, t = self._a, self._b, self._to_logit(x)
         pull = a * ops.sigmoid(-t) - b * ops.sigmoid(t)
-        by_a = ops.digamma_difference(a, b) - ops.softplus(-t) + pull / a
-        by_b = ops.digamma_difference(b, a) - ops.softplus(t) - pull / b
+
+        def by_shape(shape: Expr, logit: Expr) -> Expr:
+            mean, log_mean = (a + b) * ops.sigmoid(logit), ops.log(a + b) - ops.softplus(-logit)
+            excess = digamma_excess(a + b) - digamma_excess(shape)
+            return excess - deviance(shape, mean, log_mean) / shape
+
+        by_a, by_b = by_shape(a, t), by_shape(b, -t)
         slopes = {"df1": 0.5 * by_a, "df2": 0.5 * by_b, "x": (pull - 1) / x}
         return {name: ops.where(x == 0, 0, slope) for name, slope in slopes.items()}
 

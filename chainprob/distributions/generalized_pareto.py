@@ -56,7 +56,9 @@ class GeneralizedPareto(Scalar):
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
-        return -ops.times(1 + self.concentration, self._cumulative_hazard(x)) - ops.log(self.scale)
+        steepness, hazard = 1 + self.concentration, self._cumulative_hazard(x)
+        at_top = ops.where(steepness == 0, 0, ops.where(steepness < 0, INF, -INF))
+        return ops.rarely(hazard == INF, at_top, -steepness * hazard) - ops.log(self.scale)
 
     @fused
     def log_survival_function(self: Traced, x: Expr) -> Expr:

@@ -13,6 +13,7 @@ from chainprob.distributions._scalar import Scalar
 from chainprob.functions._gamma_sampler import log_of_draw
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._expr import number
 from chainprob.kernels._gamma import lgamma_difference_excess
 from chainprob.kernels._gaussian import LOG_SQRT_2PI
 from chainprob.kernels._incomplete_beta import log_beta_cdf, logit_beta_draw, logit_beta_quantile
@@ -95,7 +96,7 @@ class StudentT(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         outside = 2 * ops.where(x < 0.5, x, 1 - x)
-        t = logit_beta_quantile(0.5 * self.df, 0.5, outside, 1 - outside)
+        t = logit_beta_quantile(0.5 * self.df, number(0.5), outside, 1 - outside)
         offset = ops.where(x < 0.5, -1, 1) * self._width * ops.exp(-0.5 * t)
         centre = (x - 0.5) * self.scale * ops.exp(-self._log_peak)
         return self.loc + ops.where(x == 0.5, centre, offset)

@@ -16,6 +16,8 @@ Partials = Callable[..., Any]
 
 
 class Domain(Protocol):
+    discrete: bool
+
     def holds(self, x: Any) -> Any: ...
 
 

@@ -38,7 +38,7 @@ def dot(length: int) -> Any:
     def call(typing_context: Any, a: Any, a_index: Any, b: Any, b_index: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             left, right = (
-                builder.load(_row(context, builder, kind, *args[at : at + 2], length), align=8)
+                builder.load(_row(context, builder, kind, args[at], args[at + 1], length), align=8)
                 for kind, at in ((a, 0), (b, 2))
             )
             product = builder.fmul(left, right, flags=["contract"])
@@ -62,10 +62,10 @@ def exponentiate(length: int) -> Any:
     def call(typing_context: Any, out: Any, out_index: Any, a: Any, a_index: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             v = Vectors(builder, _FLOAT64, length)
-            x = builder.load(_row(context, builder, a, *args[2:], length), align=8)
+            x = builder.load(_row(context, builder, a, args[2], args[3], length), align=8)
             known = {e.placeholders(1)[0]: x}
             (y,) = v.evaluate(program.outputs, known, v.constant(v.of(I1), 1))
-            builder.store(y, _row(context, builder, out, *args[:2], length), align=8)
+            builder.store(y, _row(context, builder, out, args[0], args[1], length), align=8)
             return context.get_dummy_value()
 
         return numba.void(out, out_index, a, a_index), generate

@@ -140,7 +140,7 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
     stated = {name: _offered(dist, name) for name in ("mean", "variance", "entropy")}
     mean, variance, entropy = (None if v is None else _host(v) for v in stated.values())
     squares = None
-    if getattr(dist, "is_circular", False):
+    if getattr(dist, "is_circular", False) and mean is not None:
         draws = mean + np.angle(np.exp(1j * (draws - mean)))
         squares = 1 - np.cos(draws - mean)
     finite_spread = variance is None or np.isfinite(variance)

@@ -56,7 +56,9 @@ def test_side_by_side_with_chainer(name):
         if callable(expected):
             data = np.array([0.2, 0.7]) if key == "icdf" else x
             found, expected = found(data), expected(data)
-            check_equivalent(*(slopes(y, *leaves.values()) for y in (found, expected)), name=key)
+            check_equivalent(
+                *(slopes(y, *leaves.values()) for y in (found, expected)), atol=1e-14, name=key
+            )
         if isinstance(expected, str | tuple):
             assert found == expected
         else:

@@ -205,6 +205,19 @@ def derivative(function, x):
     return (8 * near - far) / (12e-5 * x)
 
 
+class Window:
+    """A normal about 0 on [-1, 3]. SciPy's truncnorm loses digits when the scale is large."""
+
+    def __init__(self, scale):
+        def rise(x):
+            return special.erf(x / scale / np.sqrt(2)) / 2
+
+        mass = rise(3) - rise(-1)
+        self.cdf = lambda x: (rise(x) - rise(-1)) / mass
+        self.sf = lambda x: (rise(3) - rise(x)) / mass
+        self.pdf = lambda x: stats.norm.pdf(x, 0, scale) / mass
+
+
 SHAPES = np.repeat(10.0 ** np.arange(-2, 6), 25)
 
 
@@ -217,7 +230,7 @@ SHAPES = np.repeat(10.0 ** np.arange(-2, 6), 25)
         (lambda k: D.Beta(k, 1 + 2 * SHAPES), lambda k: stats.beta(k, 1 + 2 * SHAPES)),
         (lambda k: D.FisherSnedecor(k, 1 + SHAPES), lambda k: stats.f(k, 1 + SHAPES)),
         (D.StudentT, stats.t),
-        (lambda k: D.TruncatedNormal(0, k, -1, 3), lambda k: stats.truncnorm(-1 / k, 3 / k, 0, k)),
+        (lambda k: D.TruncatedNormal(0, k, -1, 3), Window),
     ],
 )
 def test_pathwise_gradients_are_those_of_the_inverse_cdf(make, reference, cpu):

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 
 import chainprob
 from chainprob.testing import check_equivalent, check_grads
@@ -35,8 +35,13 @@ def numerically(p, q):
         return np.sum(p.pmf(x) * (p.logpmf(x) - q.logpmf(x)))
     edges = np.sort(np.append(p.ppf([0, 0.01, 0.5, 0.99, 1]), np.clip(q.ppf(0.5), *p.ppf([0, 1]))))
 
+    if isinstance(getattr(p, "dist", None), type(stats.vonmises)):
+        edges = np.array([-np.pi, 0, np.pi])  # one turn of a periodic density
+
     def term(x):
-        return p.pdf(x) * (p.logpdf(x) - q.logpdf(x)) if p.pdf(x) > 0 else 0
+        return (
+            p.pdf(x) * (p.logpdf(x) - q.logpdf(x)) if p.pdf(x) > 1e-40 else 0
+        )  # SciPy's logs underflow
 
     return sum(integrate.quad(term, a, b, epsabs=1e-11)[0] for a, b in itertools.pairwise(edges))
 
