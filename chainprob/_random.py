@@ -124,7 +124,7 @@ def as_int64(draws: Any) -> Variable:
 def global_state_from(rng: Any) -> Iterator[None]:
     """Let ``rng`` decide the draws of code that knows only the global state, then restore it."""
     _check_type(rng)
-    seed = int(rng.integers(0, 2**31 - 1))
+    seed = int(cuda.to_cpu(rng.integers(0, 2**31 - 1, size=1))[0])
     library, get, put = np.random, "get_bit_generator", "set_bit_generator"
     fresh: Any = np.random.MT19937(seed)
     if _is_cupy_generator(rng):

@@ -43,6 +43,17 @@ def test_a_generator_fixes_the_draws(dist):
     check_equivalent(first, second, rtol=0)
 
 
+def test_a_generator_fixes_the_draws_on_a_gpu(gpu):
+    class OnDevice(Shifted):
+        def sample_n(self, n):
+            return self.loc + self.xp.random.standard_normal((n, *self.loc.shape))
+
+    dist = OnDevice(leaf([0, 1], float, gpu))
+    first, second = (dist.sample(2, gpu.xp.random.default_rng(1)) for _ in range(2))
+    check_equivalent(first, second, rtol=0)
+    assert dist.batch_shape == (2,)
+
+
 def test_rsample_notices_a_detached_draw():
     class Detached(Shifted):
         def sample_n(self, n):

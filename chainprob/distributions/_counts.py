@@ -63,9 +63,9 @@ class Counts(Scalar):
         def reached(at: Expr, q: Expr, *values: Expr) -> Expr:
             inner = self._rebound(values)
             # The slack lets a level that was rounded from an exact cdf value count as reached.
-            slack = 8 * ops.limit("eps")
+            slack = 0.5 * ops.limit("eps") + 2e-15
             log_cdf = inner.log_cdf(at)
-            return (log_cdf > -INF) & (ops.exp(log_cdf) >= q * (1 - ops.minimum(slack, 1e-6)))
+            return (log_cdf > -INF) & (ops.exp(log_cdf) >= q * (1 - slack))
 
         # Cantelli's inequality brackets the answer.
         bound = ops.floor(self.mean + self.stddev * ops.sqrt(x / (1 - x))) + 1

@@ -75,7 +75,8 @@ class Parametric(Distribution):
 
     _counts: ClassVar[set[str]] = set()
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         cls.arg_constraints = {
             name: member.constraint
             for base in reversed(cls.__mro__)

@@ -1,5 +1,7 @@
 """The beta-binomial distribution."""
 
+from collections.abc import Callable
+
 import chainer
 import numpy as np
 from chainer import Variable
@@ -14,6 +16,7 @@ from chainprob.functions._elementwise import node_for
 from chainprob.functions._gamma_sampler import log_standard_gamma
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import in_float64
+from chainprob.kernels._expr import number
 from chainprob.kernels._gamma import log_polya_part, log_polya_whole
 from chainprob.kernels._iteration import repeat
 from chainprob.kernels._layout import Shape
@@ -39,6 +42,18 @@ def _log_mass_from(first: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
     start = _log_mass(first, n, a, b)
     steps = ops.where(first > 0, n - first, 0)  # the edges of the support decide the others
     return repeat(step, steps, [start, start, first], [n, a, b])[0]
+
+
+def beta_binomial_average(value: Callable[..., Expr], n: Expr, a: Expr, b: Expr) -> Expr:
+    """The mean of ``value(x, log_mass, n, a, b)`` over a beta-binomial ``x``."""
+
+    def step(total: Expr, log_mass: Expr, x: Expr, *fixed: Expr) -> list[Expr]:
+        log_mass = log_mass + _log_step(x, *fixed)
+        return [total + ops.exp(log_mass) * value(x + 1, log_mass, *fixed), log_mass, x + 1]
+
+    zero = number(0)
+    start = _log_mass(zero, n, a, b)
+    return repeat(step, n, [ops.exp(start) * value(zero, start, n, a, b), start, 0], [n, a, b])[0]
 
 
 class BetaBinomial(Trials):
@@ -101,13 +116,7 @@ class BetaBinomial(Trials):
 
     @fused_property
     def entropy(self: Traced) -> Expr:
-        def step(total: Expr, term: Expr, x: Expr, *rest: Expr) -> list[Expr]:
-            term = term + _log_step(x, *rest)
-            return [total - ops.exp(term) * term, term, x + 1]
-
-        fixed = [self.n, self.a, self.b]
-        start = _log_mass(0 * self.n, *fixed)
-        return repeat(step, self.n, [-ops.exp(start) * start, start, 0], fixed)[0]
+        return beta_binomial_average(lambda x, log_mass, *_: 0 - log_mass, self.n, self.a, self.b)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         operands = self.a, self.b

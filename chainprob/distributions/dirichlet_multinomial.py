@@ -18,6 +18,7 @@ from chainprob.distributions._vectors import (
     split_trials,
     total_of,
 )
+from chainprob.distributions.beta_binomial import beta_binomial_average
 from chainprob.distributions.dirichlet import Concentrations
 from chainprob.functions._log_space import safe_exp
 from chainprob.kernels import Expr, formula, ops
@@ -63,6 +64,17 @@ def _dirichlet_multinomial_covariance(
 @formula
 def _dirichlet_multinomial_variance(alpha: Expr, total: Expr, n: Expr) -> Expr:
     return _dirichlet_multinomial_covariance(alpha, alpha, total, 1, n)
+
+
+@formula(n=count)
+def _dirichlet_multinomial_entropy(alpha: Expr, total: Expr, n: Expr, part: Expr) -> Expr:
+    def share(x: Expr, log_mass: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+        return log_polya_part(x, a, n, a + b)
+
+    # Each count alone is beta-binomial, unless its class is the only one.
+    own = beta_binomial_average(share, n, alpha, total - alpha)
+    own = ops.where(total == alpha, log_polya_part(n, alpha, n, total), own)
+    return -own - part * log_polya_whole(n, total)
 
 
 class DirichletMultinomial(Concentrations):
@@ -113,6 +125,11 @@ class DirichletMultinomial(Concentrations):
     @property
     def covariance(self) -> Variable:
         return self._pairs(_dirichlet_multinomial_covariance, self._trials())
+
+    @property
+    def entropy(self) -> Variable:
+        operands = self.alpha, total_of(self.alpha), self._trials(), self._part()
+        return self._each(_dirichlet_multinomial_entropy, *operands, summed=1)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         with chainer.no_backprop_mode():

@@ -22,19 +22,15 @@ import llvmlite
 import llvmlite.binding
 import numba
 
-from chainprob.kernels._expr import interning_lock
+from chainprob.kernels._expr import hold_across_fork
 
 _EXP_SOURCES = "_elementary.py", "_coefficients.py"
 _SEAL = "sha256"
 _loaded: dict[str, Any] = {}
 _lock = threading.RLock()
 
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compile would inherit Numba's lock, held for ever.
-    for _held in (interning_lock, _lock):
-        os.register_at_fork(
-            before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release
-        )
+# A child forked in the middle of a compile would inherit Numba's lock, held for ever.
+hold_across_fork(_lock)
 
 
 def _cache_root() -> Path:

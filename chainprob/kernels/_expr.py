@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -164,13 +165,24 @@ class Loop(Op):
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
-interning_lock = threading.RLock()
+_interning_lock = threading.RLock()
+
+
+def hold_across_fork(lock: Any) -> None:
+    """Make a fork wait for ``lock``, so that the child never finds it held by a lost thread."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+
+
+hold_across_fork(_interning_lock)
 
 
 def node(op: Op, *args: Expr, payload: Any = None) -> Expr:
     # repr tells 0.0 from -0.0, and makes NaN equal itself.
     key = (op, repr(payload) if op is CONSTANT else payload, *map(id, args))
-    with interning_lock:
+    with _interning_lock:
         found = _interned.get(key)
         if found is None:
             found = _interned[key] = Expr()

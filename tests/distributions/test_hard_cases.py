@@ -262,3 +262,16 @@ def test_von_mises_pathwise_gradients_are_those_of_the_inverse_cdf(cpu):
         fall = 2 * np.sin(s / 2) ** 2
         expected.append(-np.sum(w * (gap - fall) * np.exp(k * (2 * np.sin(angle / 2) ** 2 - fall))))
     check_equivalent(slopes(x, kappa, loc), [np.array(expected), np.ones(40)], rtol=1e-7)
+
+
+def test_large_gamma_draws_are_shared_among_threads_without_repeats():
+    k = np.array([0.3, 4.0])
+
+    def draws():
+        np.random.seed(0)
+        return host(D.Gamma(k, 1).sample(60_000))
+
+    levels = stats.gamma(k).cdf(draws())
+    check_equivalent(draws(), draws(), rtol=0)
+    assert len(np.unique(levels)) == levels.size
+    assert all(stats.kstest(column, "uniform").pvalue > 1e-3 for column in levels.T)

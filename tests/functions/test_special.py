@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
+import chainprob.distributions as D
 from chainprob import functions
 from chainprob.functions import elementwise
 from chainprob.kernels import ops
@@ -78,3 +79,14 @@ def test_logsumexp(axis, keepdims):
 def test_logsumexp_refuses_a_bad_axis(axis):
     with pytest.raises(ValueError, match=r"axis .* \(2, 3\)"):
         functions.logsumexp(np.zeros((2, 3)), axis)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 3e-7), ("float64", 1e-13)])
+def test_upper_tails_keep_their_digits_at_tiny_shapes(dtype, rtol, cpu):
+    a, x = np.array([[1e-9], [1e-5], [0.009], [0.011]], dtype), np.array([1e-6, 0.02, 0.2], dtype)
+    with mp.workdps(60):
+        pairs = [[(mp.mpf(float(k)), mp.mpf(float(y))) for y in x] for k in a[:, 0]]
+        gamma = [[float(mp.gammainc(k, y, regularized=True)) for k, y in row] for row in pairs]
+        beta = [[float(mp.betainc(k, 3, y, 1, True)) for k, y in row] for row in pairs]
+    check_equivalent(functions.gammaincc(a, x), np.array(gamma), rtol=rtol)
+    check_equivalent(D.Beta(a, 3).survival_function(x), np.array(beta), rtol=10 * rtol)

@@ -22,6 +22,11 @@ def summed_entropy(frozen):
     return special.entr(frozen.pmf(np.arange(300))).sum()
 
 
+def entropy_over_three_classes(alpha, n):
+    outcomes = [(i, j, n - i - j) for i in range(int(n) + 1) for j in range(int(n) + 1 - i)]
+    return special.entr(stats.dirichlet_multinomial.pmf(outcomes, alpha, n)).sum()
+
+
 def vector_row(name, make, parameters, reference, covariance, lacks, **expected):
     def variance(**parameters):
         return np.diag(covariance(reference(*parameters.values())))
@@ -130,6 +135,6 @@ ROWS = [
         D.DirichletMultinomial,
         {"alpha": ALPHA, "n": TRIALS},
         stats.dirichlet_multinomial,
-        ("mode", "entropy"),
+        entropy=entropy_over_three_classes,
     ),
 ]
