@@ -35,7 +35,8 @@ def average(
         return [total + term(x, *rest), x + stride]
 
     steps = ops.floor((last - first) / stride) + 1
-    return stride * repeat(step, steps, [0, frozen(first)], [stride, *constants])[0]
+    total = stride * repeat(step, steps, [0, frozen(first)], [stride, *constants])[0]
+    return ops.where(stddev == 0, frozen(total), total)  # the slope of 0 log 0 counts as 0
 
 
 def binomial_average(

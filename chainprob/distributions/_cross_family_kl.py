@@ -30,7 +30,7 @@ def _register(q_class: type, p_classes: Sequence[type]) -> Callable[[Callable[..
         def rule(p: Traced, q: Traced) -> Expr:
             value, mine, theirs = in_float64(-p.entropy - average(p, q)), p.domain, q.domain
             uncovered = (number(mine.low) < theirs.low) | (number(mine.high) > theirs.high)
-            return ops.where(uncovered | (value == INF), INF, value)
+            return ops.where(uncovered, INF, value)
 
         for p_class in p_classes:
             register_kl(p_class, q_class)(rule)

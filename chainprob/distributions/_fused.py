@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -18,7 +19,7 @@ from chainprob.distributions import _edges
 from chainprob.distributions._parametric import Parametric, parameter
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, Formula
+from chainprob.kernels import Expr, Formula, ops
 from chainprob.kernels._expr import INPUT, number, placeholders, schedule
 
 Traced: TypeAlias = Any
@@ -193,13 +194,18 @@ class fused_kl:
         def split(args: Sequence[Expr]) -> tuple[_Symbols, _Symbols]:
             return _Symbols(p, args[: len(p[1])]), _Symbols(q, args[len(p[1]) :])
 
+        def body(*args: Expr) -> Expr:
+            value = number(self.function(*split(args)))
+            # Without hand-written partials, this gives an infinite divergence a gradient of 0.
+            return value if self._partials else ops.rarely(value == math.inf, math.inf, value)
+
         def slopes(*args: Expr) -> list[Any]:
             by_p, by_q = self._partials(*split(args)) if self._partials else ({}, {})
             return _in_order(by_p, p) + _in_order(by_q, q)
 
         guards = _guards(p, "p.") | _guards(q, "q.")
         formula = Formula(
-            lambda *args: self.function(*split(args)),
+            body,
             name=f"{p[0].__name__}{q[0].__name__}KL",
             arguments=list(guards),
             domain=guards,

@@ -124,6 +124,31 @@ def test_own_samples_score_finite(build, dtype):
     assert np.isfinite(host(log_prob)).all(), dist
 
 
+@pytest.mark.parametrize(
+    ("make", "values"),
+    [
+        (D.Poisson, [0]),
+        (D.Geometric, [1]),
+        (lambda p: D.Binomial(5, p), [0, 1]),
+        (lambda logit: D.Binomial(5, logit=logit), [-INF, INF]),
+        (lambda p: D.Multinomial(3, p), [0, 1]),
+        (lambda logit: D.Multinomial(3, logit=logit), [-INF, 0]),
+        (D.OneHotCategorical, [0, 1]),
+    ],
+)
+def test_certain_outcomes_breed_no_nan(make, values):
+    parameter = leaf(values)
+    certain, spread = make(parameter), make(np.full(len(values), 0.5, np.float32))
+    check_equivalent(certain.entropy, np.zeros(certain.batch_shape), atol=1e-12)
+    divergences = [
+        chainprob.kl_divergence(*pair) for pair in [(certain, spread), (spread, certain)]
+    ]
+    assert np.isfinite(host(divergences[0])).all()
+    assert (host(divergences[1]) == INF).all()
+    for value in certain.entropy, certain.variance, *divergences:
+        assert np.isfinite(slopes(value, parameter)).all()
+
+
 def test_a_unit_interval_at_the_limit_of_float32():
     _, log_prob = D.Uniform(low=4096, high=4097).sample_and_log_prob(
         50000, np.random.default_rng(0)
