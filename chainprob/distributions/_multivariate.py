@@ -240,3 +240,16 @@ def divergence(
     value: Variable, p_gate: Any, q_gate: Any, shape: Shape, dtype: np.dtype
 ) -> Variable:
     return node_for(_divergence).over((value, p_gate, q_gate), shape, dtype=dtype)
+
+
+class Centred(Multivariate):
+    """A family whose mean and mode are both ``loc``."""
+
+    @property
+    def mean(self) -> Variable:
+        sound = Sound(self)
+        return sound.result(sound["loc"], len(self.event_shape))
+
+    @property
+    def mode(self) -> Variable:
+        return self.mean

@@ -10,7 +10,12 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import cached_property
 from chainprob._random import Noise
-from chainprob.distributions._multivariate import Multivariate, Sound, real_matrix, real_vector
+from chainprob.distributions._multivariate import (
+    Centred,
+    Sound,
+    real_matrix,
+    real_vector,
+)
 from chainprob.distributions._parametric import parameter
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._mvn_low_rank import LowRankMVNLogProb
@@ -24,7 +29,7 @@ def _add_diagonal_noise(signal: Expr, variance: Expr, noise: Expr) -> Expr:
     return signal + ops.sqrt(variance) * noise
 
 
-class LowRankMultivariateNormal(Multivariate):
+class LowRankMultivariateNormal(Centred):
     r"""The multivariate normal with covariance :math:`\Sigma = W W^\top + \mathrm{diag}(D)`.
 
     .. math:: p(x) = \frac{1}{\sqrt{\det(2\pi\Sigma)}}
@@ -72,15 +77,6 @@ class LowRankMultivariateNormal(Multivariate):
         signal = la.matvec(sound["cov_factor"], noise.normal((*shape, rank), sound.dtype))
         white = noise.normal((*shape, size), sound.dtype)
         return sound.shifted(la.each(_add_diagonal_noise, signal, sound["cov_diag"], white))
-
-    @property
-    def mean(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(sound["loc"], 1)
-
-    @property
-    def mode(self) -> Variable:
-        return self.mean
 
     @property
     def variance(self) -> Variable:

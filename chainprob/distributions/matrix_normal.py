@@ -13,7 +13,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._multivariate import (
-    Multivariate,
+    Centred,
     Sound,
     check_comparable,
     divergence,
@@ -36,7 +36,7 @@ def _logdet(rows: Root, columns: Root) -> Variable:
     return rows.logdet() * columns.triangle.shape[-1] + columns.logdet() * rows.triangle.shape[-1]
 
 
-class MatrixNormal(Multivariate):
+class MatrixNormal(Centred):
     r"""A normal :math:`n \times m` matrix, whose entries have covariance :math:`U \otimes V`.
 
     .. math:: p(X) = \frac{\exp\left(-\frac{1}{2} \mathrm{tr}
@@ -120,15 +120,6 @@ class MatrixNormal(Multivariate):
         return sound.shifted(
             columns.for_rows().colour(la.transposed(rows.for_rows().colour(white)))
         )
-
-    @property
-    def mean(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(sound["loc"], 2)
-
-    @property
-    def mode(self) -> Variable:
-        return self.mean
 
     @property
     def variance(self) -> Variable:

@@ -10,7 +10,7 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._multivariate import Multivariate, Sound, real_vector
+from chainprob.distributions._multivariate import Centred, Sound, real_vector
 from chainprob.distributions._parametric import one_of, parameter
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg._node import as_dtype
@@ -20,7 +20,7 @@ from chainprob.functions._mvn_root import COVARIANCE, PRECISION, TRIANGLE
 from chainprob.kernels._layout import Shape
 
 
-class MultivariateNormal(Multivariate):
+class MultivariateNormal(Centred):
     r"""The multivariate normal distribution.
 
     .. math:: p(x) = \frac{1}{\sqrt{\det(2\pi\Sigma)}}
@@ -97,15 +97,6 @@ class MultivariateNormal(Multivariate):
         sound = Sound(self)
         white = noise.normal(shape + self.event_shape, sound.dtype)
         return sound.shifted(sound.root(self._form).colour(white))
-
-    @property
-    def mean(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(sound["loc"], 1)
-
-    @property
-    def mode(self) -> Variable:
-        return self.mean
 
     @property
     def variance(self) -> Variable:
