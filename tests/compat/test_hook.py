@@ -12,7 +12,11 @@ import chainprob_compat
 
 PACKAGE = Path(chainprob_compat.__file__).parent
 # Finds Chainer, NumPy and chainprob_compat.
-EVERYTHING = [PACKAGE.parent, *filter(None, sys.path)]
+EVERYTHING = [
+    folder
+    for folder in [PACKAGE.parent, *filter(None, sys.path)]
+    if "device_double" not in str(folder)
+]
 
 NEEDS_REPAIR = "chainer.functions.resize_images(numpy.ones((1, 1, 2, 2), 'f'), (3, 3))"
 
