@@ -72,15 +72,9 @@ class OneHotCategorical(ClassCounts):
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self._classes)
         if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
-            columns = d._columns().array
-            (label,) = run(
-                _LABEL,
-                [x.array, columns],
-                np.dtype(
-                    np.float32 if x.dtype.itemsize <= 4 and len(columns) <= 2**24 else np.float64
-                ),
-                x.shape,
-            )
+            fits_float32 = x.dtype.itemsize <= 4 and self._classes <= 2**24
+            dtype = np.dtype(np.float32 if fits_float32 else np.float64)
+            (label,) = run(_LABEL, [x.array, d._columns().array], dtype, x.shape)
             return d._to_batch(CategoricalLogProb().apply((d.logit, label[..., 0]))[0])
         operands = d._fresh_log_p(), x, count_penalty(d, x, d._trials())
         return without_slope_at_zero(d._each(_one_hot_categorical_log_prob, *operands, summed=1))

@@ -120,10 +120,10 @@ class Woodbury:
         def log_product(vector: Any) -> Any:
             return la.each(ops.log, vector, summed=1)
 
-        total = log_product(la.diagonal(self.capacitance))
-        if self.pivots is None:
-            return (total - log_product(self.scale)) * 2
-        total = total + log_product(la.diagonal(self.pivot_root))
+        diagonal = la.diagonal(self.capacitance)
+        if self.pivots is None:  # then these are NumPy arrays
+            return (np.log(diagonal).sum(axis=-1) - np.log(self.scale).sum(axis=-1)) * 2
+        total = log_product(diagonal) + log_product(la.diagonal(self.pivot_root))
         return (total - log_product(self.scale + self.is_pivot)) * 2
 
     def quadratic(self, vectors: Variable) -> Variable:

@@ -43,6 +43,8 @@ class Nest(NamedTuple):
     working: np.dtype
     depth: int
     operands: tuple[Access, ...]
+    lanes: int = 0
+    """The vector length, if not the usual."""
 
 
 def write(builder: ir.IRBuilder, plan_address: ir.Value, program: Program, nest: Nest) -> ir.Value:
@@ -104,7 +106,7 @@ class _Row:
         addresses: Sequence[ir.Value],
         strides: Sequence[ir.Value],
     ) -> None:
-        self.b, self.v = builder, Vectors(builder, nest.working)
+        self.b, self.v = builder, Vectors(builder, nest.working, nest.lanes)
         self.program, self.operands = program, nest.operands
         self.length, self.addresses, self.strides = length, addresses, strides
         self.known: dict[Expr, Any] = {}

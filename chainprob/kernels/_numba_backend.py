@@ -24,7 +24,7 @@ _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _PART_WORK, _MAX_PARTS = 2_000_000, 32  # a part's elements times the program's cost
 _MIN_PARTS = 6  # less work than this is over before a sleeping thread could help
 _MIN_DEPTH = 3  # most layouts then share one compiled nest
-_SHORT_ROW = 4
+_SHORT_ROW, _WIDE_ROW = 4, 48
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
 Axes = list[tuple[int, list[int]]]
@@ -128,7 +128,9 @@ def _prepare(
         ((parts, *target) if slot in private else target, accesses[slot])
         for slot, target in enumerate(targets, len(inputs))
     ]
-    loop = _compile(main, Nest(working, len(axes), accesses))
+    # Folding a wide vector at the end of every short row costs more than the width saves.
+    lanes = 32 // working.itemsize if by_rows and axes[-1][0] < _WIDE_ROW else 0
+    loop = _compile(main, Nest(working, len(axes), accesses, lanes))
     return _Recipe(early, loop, plan, parts, buffers, working)
 
 
