@@ -19,11 +19,6 @@ from chainprob.kernels._run import run
 FLOAT64 = np.dtype(np.float64)
 
 
-@formula
-def _row_total(x: Expr) -> Expr:
-    return x
-
-
 @formula(alpha=constraints.positive)
 def _concentration_total(alpha: Expr) -> Expr:
     return alpha
@@ -36,6 +31,11 @@ def total_of(alpha: Variable) -> Variable:
 
 def column(x: Variable) -> Variable:
     return F.reshape(x, (*x.shape, 1))
+
+
+def class_share(owner: Any) -> Variable:
+    """Each class's share of a term that belongs to the whole row."""
+    return _arrays.constant(np.array(1 / owner.event_shape[0]), owner._parameters.device)
 
 
 def check_length(owner: Any, x: Variable, length: int) -> None:

@@ -17,6 +17,7 @@ from chainprob.distributions._parametric import Parametric, parameter
 from chainprob.distributions._vectors import (
     FLOAT64,
     check_length,
+    class_share,
     column,
     penalised,
     penalty_unless,
@@ -135,10 +136,6 @@ class Concentrations(Parametric):
         if self.event_shape == (0,):
             raise ValueError(f"{type(self).__name__}: alpha of shape {self.alpha.shape} is empty")
 
-    def _part(self) -> Variable:
-        """Each class's share of a term that belongs to the whole row."""
-        return _arrays.constant(np.array(1 / self.event_shape[0]), self._parameters.device)
-
     def _each(self, rule: Formula, *operands: Any, summed: int = 0) -> Variable:
         shape = self._batch_shape + self.event_shape
         return node_for(rule).over(operands, shape, summed, self._parameters.dtype)
@@ -184,7 +181,7 @@ class Dirichlet(Concentrations):
         tolerance = np.array(simplex_tolerance(min(dtypes), x.shape[-1]))
         operands = x.array, _arrays.constant(tolerance, d._parameters.device).array
         slack, penalty = run(_ROW_FACTS, operands, FLOAT64, x.shape)
-        rows = slack, d._part(), penalty
+        rows = slack, class_share(d), penalty
         total = d._each(_dirichlet_log_prob, d.alpha, x, total_of(d.alpha), *rows, summed=1)
         return without_slope_at_zero(total)
 
@@ -211,7 +208,7 @@ class Dirichlet(Concentrations):
     @property
     def entropy(self) -> Variable:
         return self._each(
-            _dirichlet_entropy, self.alpha, total_of(self.alpha), self._part(), summed=1
+            _dirichlet_entropy, self.alpha, total_of(self.alpha), class_share(self), summed=1
         )
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
@@ -224,5 +221,5 @@ def _kl(p: Dirichlet, q: Dirichlet) -> Variable:
         raise ValueError(
             f"kl_divergence: p has event shape {p.event_shape} but q has {q.event_shape}"
         )
-    operands = p.alpha, q.alpha, total_of(p.alpha), total_of(q.alpha), p._part()
+    operands = p.alpha, q.alpha, total_of(p.alpha), total_of(q.alpha), class_share(p)
     return node_for(_dirichlet_kl).over(operands, (*kl_shape(p, q), 1), 1)

@@ -12,6 +12,7 @@ from chainprob.distributions._parametric import parameter
 from chainprob.distributions._vectors import (
     as_count_draws,
     check_length,
+    class_share,
     column,
     count_penalty,
     penalised,
@@ -107,7 +108,7 @@ class DirichletMultinomial(Concentrations):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self.event_shape[0])
-        rest = x.array, d._trials(), d._part(), count_penalty(d, x, d.n.array)
+        rest = x.array, d._trials(), class_share(d), count_penalty(d, x, d.n.array)
         return d._each(_dirichlet_multinomial_log_prob, d.alpha, total_of(d.alpha), *rest, summed=1)
 
     @property
@@ -128,7 +129,7 @@ class DirichletMultinomial(Concentrations):
 
     @property
     def entropy(self) -> Variable:
-        operands = self.alpha, total_of(self.alpha), self._trials(), self._part()
+        operands = self.alpha, total_of(self.alpha), self._trials(), class_share(self)
         return self._each(_dirichlet_multinomial_entropy, *operands, summed=1)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:

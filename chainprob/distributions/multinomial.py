@@ -18,6 +18,7 @@ from chainprob.distributions._parametric import one_of, parameter
 from chainprob.distributions._vectors import (
     as_count_draws,
     check_length,
+    class_share,
     column,
     count_penalty,
     penalised,
@@ -153,20 +154,16 @@ class Multinomial(ClassCounts):
     def _trials(self) -> Any:
         return self.n.array
 
-    def _part(self) -> Variable:
-        """Each class's share of a term that belongs to the whole row."""
-        return _arrays.constant(np.array(1 / self._classes), self._parameters.device)
-
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
         check_length(self, x, self._classes)
         weight = d._checked_p() if d._given_name == "p" else d._fresh_log_p()
-        rest = x.array, d._trials()[..., None], d._part(), count_penalty(d, x, d._trials())
+        rest = x.array, d._trials()[..., None], class_share(d), count_penalty(d, x, d._trials())
         return without_slope_at_zero(d._each(_LOG_PROB[d._given_name], weight, *rest, summed=1))
 
     @property
     def entropy(self) -> Variable:
-        operands = self._fresh_log_p(), self._trials()[..., None], self._part()
+        operands = self._fresh_log_p(), self._trials()[..., None], class_share(self)
         return self._each(_multinomial_entropy, *operands, summed=1)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
