@@ -4,7 +4,16 @@ import chainprob_compat
 
 chainprob_compat.require_chainer()
 
-from chainprob import constraints, contraction, distributions, functions, kernels  # noqa: E402
+from chainprob import (  # noqa: E402
+    constraints,
+    contraction,
+    distributions,
+    estimators,
+    functions,
+    kernels,
+    links,
+    transforms,
+)
 from chainprob._cache import cached_property  # noqa: E402
 from chainprob._distribution import Distribution  # noqa: E402
 from chainprob._flatten import flatten, flatten_func  # noqa: E402
@@ -19,10 +28,13 @@ __all__ = [
     "contraction",
     "cross_entropy",
     "distributions",
+    "estimators",
     "flatten",
     "flatten_func",
     "functions",
     "kernels",
     "kl_divergence",
+    "links",
     "register_kl",
+    "transforms",
 ]

@@ -1,0 +1,1 @@
+"""Trainable distributions and normalising flows."""

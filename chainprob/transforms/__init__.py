@@ -1,0 +1,1 @@
+"""Invertible maps, with the log-determinants that a change of variables needs."""
