@@ -13,7 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from chainprob.kernels import _disk_cache
+from chainprob.kernels import _numba_cache
 
 # Reordering lets sums vectorise. Nothing here assumes away infinities or NaN.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "nogil": True}
@@ -38,7 +38,7 @@ def loop(function: Callable[..., None]) -> Callable[..., None]:
             source = Path(str(sys.modules[function.__module__].__file__)).read_bytes()
             identity = function.__qualname__, hashlib.sha256(source).hexdigest()
             signature = numba.void(*map(numba.typeof, args))
-            kernels[key] = _disk_cache.compiled(repr(identity), body, signature)
+            kernels[key] = _numba_cache.compiled(repr(identity), body, signature)
         kernels[key](*args)
 
     return call

@@ -15,9 +15,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from chainprob.kernels import _expr as e
+from chainprob.kernels._control_flow import I1, I64
 from chainprob.kernels._elementary import exp
 from chainprob.kernels._program import Program
-from chainprob.kernels._simd import I1, I64, Vectors, type_suffix
+from chainprob.kernels._simd import Vectors, type_suffix
 
 _FLOAT64 = np.dtype(np.float64)
 

@@ -60,7 +60,7 @@ def run(
     if not isinstance(arrays[0], np.ndarray | np.generic):
         backend = _backend("cuda")
     elif use_compiled(math.prod(shape)):
-        backend = _backend("numba")
+        backend = _backend("llvm")
     outputs = backend.run(program, arrays, dtype, shape, targets)
     return list(map(cast, outputs, dtypes or [dtype] * len(outputs)))
 

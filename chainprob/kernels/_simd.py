@@ -1,7 +1,7 @@
 """Write a program's arithmetic as LLVM vector instructions.
 
-Explicit vectors, unlike a scalar loop left to the optimiser, are certain to vectorise, can skip
-a rare branch for a whole vector, and spare Numba from inferring a type for every step.
+Explicit vectors, unlike a scalar loop left to the optimiser, are certain to vectorise, and can skip
+a rare branch for a whole vector.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ import numpy as np
 from llvmlite import ir
 
 from chainprob.kernels import _expr as e
+from chainprob.kernels._control_flow import I1, I32
 from chainprob.kernels._expr import Expr
 
-I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 _BINARY = {
     e.ADD: "fadd",
     e.SUB: "fsub",

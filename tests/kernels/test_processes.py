@@ -20,11 +20,21 @@ def score(size=300_000):
     np.testing.assert_allclose(found, exact, rtol=1e-14)
     return found.sum()
 
-def compiles():
-    from chainprob.kernels._disk_cache import _loaded
-    return sum(sum(kernel.stats.cache_misses.values()) for kernel in _loaded.values())
+def count_compiles():
+    from chainprob.kernels import _machine_code
+    made, compile = [], _machine_code._compile
+    _machine_code._compile = lambda *args: made.append(args) or compile(*args)
+    return made
 """
-REPORT = "score(); print(compiles())"
+REPORT = "made = count_compiles(); score(50_000); print(len(made))"
+REPORT_LOOP = """
+    from chainprob.functions._linalg import _loops
+    from chainprob.kernels._numba_cache import _loaded
+    out = np.zeros(1)
+    _loops.log_diagonal(np.full((1, 1, 1), np.e), out)
+    assert out == 1
+    print(sum(sum(kernel.stats.cache_misses.values()) for kernel in _loaded.values()))
+"""
 
 
 def start(code, cache, **environment):
@@ -47,9 +57,13 @@ def finish(process):
     return output.strip()
 
 
-def test_small_arrays_never_import_numba(tmp_path):
-    code = "score(1000); print('numba' in sys.modules); score(); print('numba' in sys.modules)"
-    assert finish(start(code, tmp_path)).split() == ["False", "True"]
+def test_compilers_are_imported_on_first_need(tmp_path):
+    code = """
+        for size in 1000, 300_000:
+            score(size)
+            print('llvmlite' in sys.modules, 'numba' in sys.modules)
+    """
+    assert finish(start(code, tmp_path)).split() == ["False", "False", "True", "False"]
 
 
 def test_processes_fill_the_cache_together_and_the_next_compiles_nothing(tmp_path):
@@ -65,13 +79,18 @@ def flip_middle(data):
     return data[:middle] + bytes(b ^ 0xFF for b in data[middle : middle + 64]) + data[middle + 64 :]
 
 
-def test_a_corrupt_cache_is_rebuilt(tmp_path):
-    finish(start(REPORT, tmp_path))
-    for pattern, spoil in [("*.nbc", flip_middle), ("*.nbi", lambda data: data[:9])]:
+@pytest.mark.parametrize(
+    ("report", "patterns"),
+    [(REPORT, ["*.o", "*.o"]), (REPORT_LOOP, ["*.nbc", "*.nbi"])],
+    ids=["formula", "loop"],
+)
+def test_a_corrupt_cache_is_rebuilt(tmp_path, report, patterns):
+    finish(start(report, tmp_path))
+    for pattern, spoil in zip(patterns, [flip_middle, lambda data: data[:9]], strict=True):
         (path,) = tmp_path.rglob(pattern)
         path.write_bytes(spoil(path.read_bytes()))
-        assert finish(start(REPORT, tmp_path)) == "1"
-    assert finish(start(REPORT, tmp_path)) == "0"
+        assert finish(start(report, tmp_path)) == "1"
+    assert finish(start(report, tmp_path)) == "0"
 
 
 def test_a_cache_that_cannot_be_created_is_done_without(tmp_path):

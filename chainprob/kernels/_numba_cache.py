@@ -6,65 +6,29 @@ name, sealed with a checksum, and renamed into place; one whose seal is broken i
 """
 
 import contextlib
-import functools
 import hashlib
-import os
 import shutil
 import sys
 import tempfile
-import threading
 import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import llvmlite
-import llvmlite.binding
 import numba
 
-from chainprob.kernels._expr import hold_across_fork
+from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_name
 
-_EXP_SOURCES = "_elementary.py", "_coefficients.py"
+_SOURCES = (
+    "_coefficients.py",
+    "_elementary.py",
+    "_loops.py",
+    "_numba_cache.py",
+    "_rows.py",
+    "_simd.py",
+)
 _SEAL = "sha256"
 _loaded: dict[str, Any] = {}
-_lock = threading.RLock()
-
-# A child forked in the middle of a compile would inherit Numba's lock, held for ever.
-hold_across_fork(_lock)
-
-
-def _cache_root() -> Path:
-    if chosen := os.environ.get("CHAINPROB_CACHE_DIR"):
-        root = Path(chosen)
-    else:
-        base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-        root = Path(base or Path.home() / ".cache", "chainprob")
-    root = root.absolute() / "kernels"
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = root.stat()
-    if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-        raise PermissionError(f"others could plant machine code in {root}")
-    return root
-
-
-@functools.cache
-def _toolchain() -> str:
-    """Everything besides the program that shapes the machine code."""
-    here = Path(__file__).parent
-    digest = hashlib.sha256()
-    for name in (
-        "_disk_cache.py",
-        "_loop_nest.py",
-        "_loops.py",
-        "_rows.py",
-        "_simd.py",
-        *_EXP_SOURCES,
-    ):
-        digest.update((here / name).read_bytes())
-    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    features = numba.core.codegen.get_host_cpu_features(), numba.config.CPU_FEATURES
-    versions = sys.version, numba.__version__, llvmlite.__version__
-    return repr((digest.hexdigest(), cpu, features, versions))
 
 
 def _checksum(folder: Path) -> bytes:
@@ -94,7 +58,7 @@ def _jit(name: str, source: str, body: Any, signature: Any, folder: Path | None)
 
 
 def _through_disk(name: str, source: str, body: Any, signature: Any) -> Any:
-    root = _cache_root()
+    root = cache_root()
     folder = root / name
     if _is_sealed(folder):
         return _jit(name, source, body, signature, folder)
@@ -114,11 +78,10 @@ def _through_disk(name: str, source: str, body: Any, signature: Any) -> Any:
 
 def compiled(identity: str, body: Any, signature: Any) -> Callable[..., Any]:
     """Return a GIL-free function that calls ``body``, which ``identity`` must determine fully."""
-    text = repr((identity, str(signature), _toolchain()))
-    name = "chainprob_" + hashlib.sha256(text.encode()).hexdigest()[:32]
+    name = entry_name(repr((identity, str(signature), numba.__version__)), _SOURCES)
     arguments = ", ".join(f"x{index}" for index in range(len(signature.args)))
     source = f"def kernel({arguments}):\n    return body({arguments})\n"
-    with _lock:
+    with compiler_lock:
         if name not in _loaded:
             try:
                 _loaded[name] = _through_disk(name, source, body, signature)

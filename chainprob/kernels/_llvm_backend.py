@@ -1,30 +1,29 @@
-"""Run a program as one vectorised, threaded Numba loop."""
+"""Run a program as one vectorised, threaded loop in machine code."""
 
 from __future__ import annotations
 
 import functools
 import math
-from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
-from chainprob.kernels import _disk_cache, _layout, _loop_nest, _numpy_backend, _threads
+from chainprob.kernels import _buffers, _layout, _loop_nest, _machine_code, _numpy_backend, _threads
 from chainprob.kernels import _expr as e
 from chainprob.kernels._hoisting import hoist, is_costly
 from chainprob.kernels._layout import LOADABLE, Shape
-from chainprob.kernels._loop_nest import Access, Nest
 from chainprob.kernels._program import Program
+from chainprob.kernels._row import Access, Nest
 from chainprob.kernels._run import COMPILE_THRESHOLD
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
-_PART_WORK, _MAX_PARTS = 2_000_000, 32  # a part's elements times the program's cost
-_MIN_PARTS = 6  # less work than this is over before a sleeping thread could help
+_PART_WORK, _MAX_PARTS = 1_000_000, 32  # a part's elements times the program's cost
+_MIN_PARTS = 3  # less work than this is over before another thread could help
 _MIN_DEPTH = 3  # most layouts then share one compiled nest
-_SHORT_ROW, _WIDE_ROW = 4, 48
+_GATHERED_ROW = 4  # shorter rows than this leave too many lanes empty
+_SHORT_ROW_BYTES = 128
+_MANY_ROWS = 512  # enough to be worth a kernel for their length
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
 Axes = list[tuple[int, list[int]]]
@@ -34,33 +33,29 @@ class _Recipe(NamedTuple):
     """All that depends on the layout of the arrays but not on their addresses."""
 
     early: list[tuple[Program, Shape, list[int]]]
-    loop: Callable[[int], bool]
-    plan: array[int]
-    parts: int
-    buffers: list[tuple[Shape, Access]]
     working: np.dtype
+    buffers: list[tuple[Callable[..., Any], Shape, np.dtype]]
+    call: Callable[[int], None]
+    """Takes the address of the operands."""
+    plan: np.ndarray
+    has_private_sums: bool
 
 
 def run(
     program: Program, arrays: Sequence[Any], dtype: np.dtype, shape: Shape, targets: Sequence[Shape]
 ) -> list[Any]:
-    inputs = list(map(_loadable, arrays))
-    layouts = tuple((x.dtype, x.shape, x.strides) for x in inputs)
-    recipe = _prepare(program, layouts, dtype, shape, tuple(targets))
+    inputs = [x if type(x) is np.ndarray and x.dtype in LOADABLE else _loadable(x) for x in arrays]
+    layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
+    recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets))
     for early, own_shape, reads in recipe.early:
         backend = run if math.prod(own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
         sources = [_layout.without_repeats(inputs[index]) for index in reads]
         terms = backend(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
         inputs += [np.asarray(term, order="C") for term in terms]
-    buffers = [
-        (np.zeros if access.accumulates else np.empty)(size, access.dtype)
-        for size, access in recipe.buffers
-    ]
-    operands = inputs + buffers
-    plan = recipe.plan[:]
-    plan.extend([operand.ctypes.data for operand in operands])
-    _threads.share(recipe.loop, plan, recipe.parts, operands)
-    return list(map(_join_parts, buffers, targets))
+    buffers = [allocate(size, kind) for allocate, size, kind in recipe.buffers]
+    operands = (*inputs, *buffers)
+    recipe.call(id(operands))
+    return list(map(_join_parts, buffers, targets)) if recipe.has_private_sums else buffers
 
 
 def _join_parts(buffer: Any, target: Shape) -> Any:
@@ -99,39 +94,72 @@ def _prepare(
     early, main = _split(program, working, dtype, shape, [walk(layout) for layout in layouts])
     inputs = [*layouts, *(packed(working, size) for p, size, _ in early for _ in p.outputs)]
     summed = [not by_rows and math.prod(target) < math.prod(shape) for target in targets]
-    outputs = [
-        packed(_FLOAT64 if sums else stored, target)
-        for sums, target in zip(summed, targets, strict=True)
-    ]
-    operands = inputs + outputs
+    operands = inputs + [packed(stored, target) for target in targets]
     axes = _layout.collapse(shape, [walk(layout) for layout in operands], keep_last=by_rows)
-    if not by_rows and axes[-1][0] < _SHORT_ROW:
-        # Gathering along a long axis beats leaving most lanes empty.
-        axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
-    axes = [(1, [0] * len(operands))] * (_MIN_DEPTH - len(axes)) + axes
+    axes, short = _order_axes(axes, by_rows, working)
 
-    accesses = tuple(
-        Access(kind, {0: "fixed", kind.itemsize: "contiguous"}.get(step, "strided"), sums)
-        for (kind, _, _), step, sums in zip(
-            operands, axes[-1][1], [False] * len(inputs) + summed, strict=True
-        )
-    )
+    accesses, rows = [], math.prod(length for length, _ in axes[:-1])
+    for slot, (kind, size, _) in enumerate(operands):
+        walks = {0: "fixed", kind.itemsize: "contiguous"}.get(axes[-1][1][slot], "strided")
+        # A sum that is complete at the end of each row is stored at once.
+        is_sum = slot >= len(inputs) and summed[slot - len(inputs)]
+        is_sum &= not (walks == "fixed" and 1 < math.prod(size) == rows)
+        if is_sum:
+            for _, steps in axes:
+                steps[slot] = steps[slot] // kind.itemsize * _FLOAT64.itemsize
+        steady = bool(short) and not axes[-2][1][slot]
+        accesses.append(Access(_FLOAT64 if is_sum else kind, walks, is_sum, steady))
     totals = {
         slot: math.prod(operands[slot][1])
         for slot, access in enumerate(accesses)
         if access.accumulates
     }
-    axis, parts = _choose_split(axes, totals, by_rows, _cost(main))
+    whole_rows = (
+        by_rows
+        or bool(short)
+        or any(
+            access.walk == "fixed" and not access.accumulates for access in accesses[len(inputs) :]
+        )
+    )
+    axis, parts = _choose_split(axes, totals, whole_rows, _cost(main))
     private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
     plan = _make_plan(axes, axis, parts, private)
     buffers = [
-        ((parts, *target) if slot in private else target, accesses[slot])
+        _buffer((parts, *target) if slot in private else target, accesses[slot])
         for slot, target in enumerate(targets, len(inputs))
     ]
-    # Folding a wide vector at the end of every short row costs more than the width saves.
-    lanes = 32 // working.itemsize if by_rows and axes[-1][0] < _WIDE_ROW else 0
-    loop = _compile(main, Nest(working, len(axes), accesses, lanes))
-    return _Recipe(early, loop, plan, parts, buffers, working)
+    code = _compile(main, Nest(working, len(axes), tuple(accesses), short))
+    alone, address = _threads.WORK(code), plan.ctypes.data
+
+    def call(operands: int) -> None:
+        if parts == 1:
+            alone(address, operands, 0)
+        else:
+            _threads.share(code, address, operands, parts)
+
+    return _Recipe(early, working, buffers, call, plan, bool(private))
+
+
+def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np.dtype]:
+    is_large = math.prod(shape) * access.dtype.itemsize >= _buffers.SMALLEST
+    allocate = np.zeros if access.accumulates else _buffers.empty if is_large else np.empty
+    return allocate, shape, access.dtype
+
+
+def _order_axes(axes: Axes, by_rows: bool, working: np.dtype) -> tuple[Axes, int]:
+    """Put the loops in order. Also return the length of the rows, if each is to be one vector."""
+    if not by_rows and axes[-1][0] < _GATHERED_ROW:
+        axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
+    length, rows = axes[-1][0], math.prod(size for size, _ in axes[:-1])
+    is_short = 1 < length <= _SHORT_ROW_BYTES // working.itemsize and rows >= _MANY_ROWS
+    if is_short:  # the next loop out is the long one along which the fewest operands move
+
+        def merit(axis: int) -> tuple[int, ...]:
+            return axes[axis][0] >= 8, axes[axis][1].count(0), axis
+
+        axes.insert(-1, axes.pop(max(range(len(axes) - 1), key=merit)))
+    padding = [(1, [0] * len(axes[0][1])) for _ in range(_MIN_DEPTH - len(axes))]
+    return padding + axes, length * is_short
 
 
 def _split(
@@ -154,7 +182,9 @@ def _cost(program: Program) -> int:
     return 10 + sum(400 if isinstance(x.op, e.Loop) else 15 if is_costly(x) else 1 for x in steps)
 
 
-def _choose_split(axes: Axes, totals: dict[int, int], by_rows: bool, cost: int) -> tuple[int, int]:
+def _choose_split(
+    axes: Axes, totals: dict[int, int], whole_rows: bool, cost: int
+) -> tuple[int, int]:
     """Return the axis to share among threads, and the number of parts.
 
     Neither depends on the number of threads, so sums come out the same with any number.
@@ -169,11 +199,11 @@ def _choose_split(axes: Axes, totals: dict[int, int], by_rows: bool, cost: int) 
         copied = sum(count for slot, count in totals.items() if not steps[slot])
         return max(1, min(wanted, length, size // (32 * copied) if copied else wanted))
 
-    axis = max(range(len(axes) - by_rows), key=lambda axis: min(parts_along(axis), 8))
+    axis = max(range(len(axes) - whole_rows), key=lambda axis: min(parts_along(axis), 8))
     return axis, parts_along(axis)
 
 
-def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> array[int]:
+def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> np.ndarray:
     length, steps = axes[axis]
     bounds = np.arange(parts + 1) * length // parts
     if length >= 1024 * parts:
@@ -184,20 +214,14 @@ def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> ar
     table[:, 1:, -1] = np.outer(bounds[:-1], steps)
     for slot, count in private.items():
         table[:, 1 + slot, -1] = np.arange(parts) * count * _FLOAT64.itemsize
-    return array("q", [0, 0, parts, *table.ravel().tolist()])
+    return table
 
 
-def _compile(program: Program, nest: Nest) -> Callable[[int], bool]:
+def _compile(program: Program, nest: Nest) -> int:
     if nest not in program.built:
         lowered = program.lower((), nest.working, nest.working)
-        signature = numba.boolean(numba.int64)
-
-        @intrinsic
-        def body(typing_context: Any, plan: Any) -> Any:
-            def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-                return _loop_nest.write(builder, args[0], lowered, nest)
-
-            return signature, generate
-
-        program.built[nest] = _disk_cache.compiled(f"{lowered.listing()} {nest}", body, signature)
+        program.built[nest] = _machine_code.address_of(
+            f"{lowered.listing()} {nest}",
+            lambda module, name: _loop_nest.write(module, name, lowered, nest),
+        )
     return program.built[nest]

@@ -1,0 +1,251 @@
+"""Write the innermost loops of a kernel: one for each row reduction, then one for the outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from chainprob.kernels import _expr as e
+from chainprob.kernels._control_flow import I1, I32, I64, counting, lesser, variable
+from chainprob.kernels._expr import Expr
+from chainprob.kernels._program import Program
+from chainprob.kernels._simd import Vectors, scalar_type, type_suffix
+
+_FLOAT64 = np.dtype("float64")
+
+Sink = Callable[[Any, Any, Any], None]
+"""Takes a vector of results, its index in the row, and its mask if it has one."""
+
+
+class Access(NamedTuple):
+    """How the innermost loops reach one operand."""
+
+    dtype: np.dtype
+    walk: str  # "contiguous", "strided", or "fixed" for a stride of 0
+    accumulates: bool = False
+    steady: bool = False
+    """Whether successive short rows meet the same elements, which then stay in registers."""
+
+
+class Nest(NamedTuple):
+    working: np.dtype
+    depth: int
+    operands: tuple[Access, ...]
+    short: int = 0
+    """The length of the rows, if each is to be one vector."""
+
+
+class Row:
+    def __init__(
+        self,
+        builder: ir.IRBuilder,
+        program: Program,
+        nest: Nest,
+        length: ir.Value,
+        strides: Sequence[ir.Value],
+    ) -> None:
+        self.b, self.v = builder, Vectors(builder, nest.working, nest.short)
+        self.program, self.operands, self.is_short = program, nest.operands, bool(nest.short)
+        self.length, self.strides = length, strides
+        self.addresses: Sequence[ir.Value] = ()
+        self.known: dict[Expr, Any] = {}
+        self.steady: dict[int, _Total] = {}
+
+    @contextlib.contextmanager
+    def holding_steady(self, addresses: Sequence[ir.Value]) -> Iterator[None]:
+        """Surrounds the loop over rows: reads steady inputs before, and adds up sums after."""
+        self.addresses = addresses
+        for x in e.placeholders(self.program.arity):
+            if self.operands[x.payload].steady:
+                self.known[x] = self._input(x.payload, I64(0), None)
+        for slot, access in enumerate(self.operands):
+            if access.steady and access.accumulates:
+                self.steady[slot] = _Total(self.v, e.ROW_SUM)
+        yield
+        self.addresses = addresses
+        for slot, total in self.steady.items():
+            if self.operands[slot].walk == "fixed":
+                self._store_scalar(slot, total.finish(), total.dtype)
+            else:
+                self._store(slot, self.b.load(total.slot), I64(0), None)
+
+    def write(self, addresses: Sequence[ir.Value]) -> None:
+        v, program = self.v, self.program
+        self.addresses = addresses
+        for x in e.placeholders(program.arity):
+            if x not in self.known and (self.is_short or self.operands[x.payload].walk == "fixed"):
+                self.known[x] = self._input(x.payload, I64(0), None)
+        while pending := [r for r in program.reductions if r not in self.known]:
+            ready = [r for r in pending if not set(pending) & set(e.schedule(r.args, self.known))]
+            totals = [_Total(v, reduction.op) for reduction in ready]
+            self._sweep([r.args[0] for r in ready], [t.include for t in totals])
+            for reduction, total in zip(ready, totals, strict=True):
+                self.known[reduction] = v.splat(v.cast(total.finish(), total.dtype, v.working))
+
+        outputs = dict(enumerate(program.outputs, program.arity))
+        per_row = [slot for slot in outputs if program.per_row[slot - program.arity]]
+        if per_row:
+            self._write_per_row({slot: outputs.pop(slot) for slot in per_row})
+        if outputs:
+            self._write_outputs(outputs)
+
+    def _write_per_row(self, outputs: dict[int, Expr]) -> None:
+        b, one = self.b, Vectors(self.b, self.v.working, 1)
+        known = {
+            r: one.splat(b.extract_element(self.known[r], I32(0))) for r in self.program.reductions
+        }
+        values = one.evaluate(list(outputs.values()), known, one.constant(one.of(I1), 1))
+        for slot, value in zip(outputs, values, strict=True):
+            self._store_scalar(slot, b.extract_element(value, I32(0)), one.working)
+
+    def _write_outputs(self, outputs: dict[int, Expr]) -> None:
+        totals = {
+            slot: _Total(self.v, e.ROW_SUM)
+            for slot in outputs
+            if self.operands[slot].walk == "fixed" and slot not in self.steady
+        }
+        sinks: dict[int, Sink] = {slot: functools.partial(self._store, slot) for slot in outputs}
+        sinks |= {slot: total.include for slot, total in (totals | self.steady).items()}
+        self._sweep(list(outputs.values()), list(sinks.values()))
+        for slot, total in totals.items():
+            self._store_scalar(slot, total.finish(), total.dtype)
+
+    def _sweep(self, roots: Sequence[Expr], sinks: Sequence[Sink]) -> None:
+        """Loop along the row, and hand each root's value to its sink."""
+        if self.is_short:
+            self._one_vector(roots, sinks, I64(0))
+        else:
+            with counting(self.b, I64(0), self.length, self.v.lanes) as index:
+                self._one_vector(roots, sinks, index)
+
+    def _one_vector(self, roots: Sequence[Expr], sinks: Sequence[Sink], index: ir.Value) -> None:
+        """A whole vector first tries the ordinary formula, with no masks and one branch.
+
+        One that needs a rare branch, like a row's ragged end, goes through the general code.
+        """
+        b, v, steps = self.b, self.v, e.schedule(roots, self.known)
+
+        def loaded(mask: ir.Value | None) -> dict[Expr, Any]:
+            inputs = (x for x in steps if x.op is e.INPUT)
+            return self.known | {x: self._input(x.payload, index, mask) for x in inputs}
+
+        general, done = b.append_basic_block(), b.append_basic_block()
+        left = I64(v.lanes) if self.is_short else b.sub(self.length, index)
+        if any(x.op is e.ITEM for x in steps):
+            b.branch(general)  # beside an iteration, masks cost nothing
+        else:
+            whole, ordinary = b.append_basic_block(), b.append_basic_block()
+            b.cbranch(b.icmp_signed(">=", left, I64(v.lanes)), whole, general).set_weights([99, 1])
+            b.position_at_end(whole)
+            values, wrong = v.speculate(roots, loaded(None))
+            b.cbranch(v.any(wrong), general, ordinary).set_weights([1, 999])
+            b.position_at_end(ordinary)
+            for sink, value in zip(sinks, values, strict=True):
+                sink(value, index, None)
+            b.branch(done)
+
+        b.position_at_end(general)
+        filled = v.splat(b.trunc(lesser(b, left, I64(v.lanes)), I32))
+        live = b.icmp_signed("<", ir.Constant(v.of(I32), list(range(v.lanes))), filled)
+        mask = None if self.is_short else live
+        for sink, value in zip(sinks, v.evaluate(roots, loaded(mask), live), strict=True):
+            sink(value, index, mask)
+        b.branch(done)
+        b.position_at_end(done)
+
+    def _scalar_pointer(self, slot: int) -> ir.Value:
+        kind = scalar_type(self.operands[slot].dtype)
+        return self.b.inttoptr(self.addresses[slot], kind.as_pointer())
+
+    def _locate(self, slot: int, index: ir.Value) -> tuple[ir.VectorType, ir.Value]:
+        """A vector's type, and a pointer to it or a vector of pointers to its elements."""
+        b, v, access = self.b, self.v, self.operands[slot]
+        kind = v.of(scalar_type(access.dtype))
+        if access.walk == "contiguous":
+            return kind, b.bitcast(b.gep(self._scalar_pointer(slot), [index]), kind.as_pointer())
+        indices = b.add(v.splat(index), ir.Constant(v.of(I64), list(range(v.lanes))))
+        offsets = b.mul(indices, v.splat(self.strides[slot]))
+        addresses = b.add(v.splat(self.addresses[slot]), offsets)
+        return kind, b.inttoptr(addresses, v.of(kind.element.as_pointer()))
+
+    def _input(self, slot: int, index: ir.Value, mask: ir.Value | None) -> ir.Value:
+        v, access = self.v, self.operands[slot]
+        if access.walk == "fixed":
+            scalar = self.b.load(self._scalar_pointer(slot), align=1)
+            return v.splat(v.cast(scalar, access.dtype, v.working))
+        return v.cast(self._load(slot, index, mask), access.dtype, v.working)
+
+    def _load(self, slot: int, index: ir.Value, mask: ir.Value | None) -> ir.Value:
+        kind, place = self._locate(slot, index)
+        contiguous = self.operands[slot].walk == "contiguous"
+        if contiguous and mask is None:
+            return self.b.load(place, align=1)
+        name = _masked("load" if contiguous else "gather", kind, place)
+        return self.v.call(name, kind, place, I32(1), self._mask(mask), self.v.constant(kind, 1))
+
+    def _store(self, slot: int, value: ir.Value, index: ir.Value, mask: ir.Value | None) -> None:
+        access = self.operands[slot]
+        if value.type.element != scalar_type(access.dtype):
+            value = self.v.cast(value, self.v.working, access.dtype)
+        if access.accumulates:
+            value = self.b.fadd(self._load(slot, index, mask), value)
+        kind, place = self._locate(slot, index)
+        if access.walk == "contiguous" and mask is None:
+            self.b.store(value, place, align=1)
+        else:
+            name = _masked("store" if access.walk == "contiguous" else "scatter", kind, place)
+            self.v.call(name, ir.VoidType(), value, place, I32(1), self._mask(mask))
+
+    def _store_scalar(self, slot: int, value: ir.Value, dtype: np.dtype) -> None:
+        access, place = self.operands[slot], self._scalar_pointer(slot)
+        value = self.v.cast(value, dtype, access.dtype)
+        self.b.store(self.b.fadd(self.b.load(place), value) if access.accumulates else value, place)
+
+    def _mask(self, mask: ir.Value | None) -> ir.Value:
+        return self.v.constant(self.v.of(I1), 1) if mask is None else mask
+
+
+def _masked(action: str, kind: ir.Type, place: ir.Value) -> str:
+    return f"llvm.masked.{action}.{type_suffix(kind)}.{type_suffix(place.type)}"
+
+
+class _Total:
+    """A running sum (in float64) or maximum, kept lane by lane until the row ends."""
+
+    def __init__(self, v: Vectors, op: e.Op) -> None:
+        self.v, self.sums = v, op is e.ROW_SUM
+        self.dtype = _FLOAT64 if self.sums else v.working
+        self.nothing = -0.0 if self.sums else -math.inf
+        self.neutral = v.constant(v.of(scalar_type(self.dtype)), self.nothing)
+        self.slot = variable(v.builder, self.neutral)
+
+    def _combine(self, a: ir.Value, c: ir.Value) -> ir.Value:
+        b = self.v.builder
+        return b.fadd(a, c) if self.sums else b.select(b.fcmp_ordered(">", c, a), c, a)
+
+    def include(self, value: ir.Value, index: ir.Value, mask: ir.Value | None) -> None:
+        b, value = self.v.builder, self.v.cast(value, self.v.working, self.dtype)
+        if mask is not None:
+            value = b.select(mask, value, self.neutral)
+        b.store(self._combine(b.load(self.slot), value), self.slot)
+
+    def finish(self) -> ir.Value:
+        b = self.v.builder
+        total = b.load(self.slot)
+        while (count := total.type.count) > 1:
+            half, rest = (
+                1 << (count - 1).bit_length() - 1,
+                self.v.constant(total.type, self.nothing),
+            )
+            low, high = (
+                b.shuffle_vector(total, rest, ir.Constant(ir.VectorType(I32, half), list(lanes)))
+                for lanes in (range(half), range(half, 2 * half))
+            )
+            total = self._combine(low, high)
+        return b.extract_element(total, I32(0))

@@ -1,0 +1,52 @@
+"""The thread pool and the pool of buffers."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from chainprob.kernels import _buffers, _threads
+
+FLOAT32 = np.dtype("float32")
+
+
+@pytest.mark.parametrize(("count", "parts"), [(1, 1), (100, 7), (5, 5)])
+def test_each_item_is_done_once(count, parts):
+    done = []
+    _threads.in_parts(lambda start, stop: done.extend(range(start, stop)), count, parts)
+    assert sorted(done) == list(range(count))
+
+
+@pytest.mark.skipif(_threads.thread_count() < 2, reason="needs two threads")
+def test_a_worker_wakes_for_each_job():
+    meeting = threading.Barrier(2, timeout=60)
+    for pause in 0, 0.1, 0:
+        time.sleep(pause)
+        _threads.in_parts(lambda start, stop: meeting.wait(), 2, 2)
+    assert not meeting.broken
+
+
+def test_an_error_reaches_the_caller_and_leaves_the_pool_usable():
+    with pytest.raises(ZeroDivisionError):
+        _threads.in_parts(lambda start, stop: 1 / (start - 3), 8, 8)
+    done = []
+    _threads.in_parts(lambda *_: _threads.in_parts(lambda *span: done.append(span), 2, 2), 3, 3)
+    assert sorted(done) == [(0, 1)] * 3 + [(1, 2)] * 3
+
+
+@pytest.mark.parametrize("keep", [lambda a: a, lambda a: a[5:9].T, memoryview, lambda a: a.flat])
+def test_memory_is_reused_only_when_nothing_refers_to_it(keep):
+    first = _buffers.empty((123_457,), FLOAT32)
+    address, kept = first.ctypes.data, keep(first)
+    del first
+    second = _buffers.empty((123_457,), FLOAT32)
+    assert second.ctypes.data != address
+    del kept
+    assert _buffers.empty((123_457,), FLOAT32).ctypes.data == address
+
+
+def test_the_pool_is_bounded():
+    for size in range(1, 60):
+        _buffers.empty((size, 2**17), FLOAT32)
+    assert sum(memory.nbytes for *_, memory in _buffers._blocks) < 1.01 * _buffers._MAX_BYTES
