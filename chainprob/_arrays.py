@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
+import weakref
 import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ import chainer
 import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
+from chainer.variable import VariableNode
 
 from chainprob.kernels._layout import LOADABLE, Shape, without_repeats
 from chainprob.kernels._run import cast
@@ -20,6 +22,8 @@ ArrayLike: TypeAlias = Any
 """A Variable, an array, a (nested) list, a pandas object or a number."""
 
 CPU = chainer.backend.CpuDevice()
+
+_new = object.__new__
 
 
 class Literal(NamedTuple):
@@ -47,8 +51,13 @@ class _SwapBytes(chainer.FunctionNode):
 
 
 def new_variable(array: Any, requires_grad: bool) -> Variable:
-    """``Variable(array)`` at half the cost, for an array that is known to be sound."""
-    return Variable._init_unchecked(array, requires_grad=requires_grad, is_chainerx_array=False)
+    """``Variable(array)`` at a fifth of the cost, for an array that is known to be sound."""
+    x, node = _new(Variable), _new(VariableNode)
+    x._requires_grad, x._loss_scale, x._grad_var, x._device = requires_grad, None, None, None
+    x._grad_valid, x._layout, x._data, x._node, x._grad = True, None, [array], node, None
+    node._variable, node.name, node._requires_grad = weakref.ref(x), None, requires_grad
+    node._layout, node.dtype, node.shape = None, array.dtype, array.shape
+    return x
 
 
 def is_plain(array: Any) -> bool:
@@ -61,7 +70,7 @@ def read(value: ArrayLike, what: str) -> Given:
     if is_plain(value):
         return new_variable(value, False)
     if isinstance(value, Variable):
-        if is_plain(value.raw_array):
+        if is_plain(value._data[0]):
             return value
         if value.array is None:
             raise ValueError(f"{what} is a Variable with no array: initialise it first")
@@ -141,6 +150,11 @@ def device_of(array: Any) -> Any:
     return CPU if isinstance(array, np.ndarray) else chainer.backend.get_device_from_array(array)
 
 
+def on_device_of(array: Any) -> Any:
+    """A context in which new arrays go where ``array`` is."""
+    return cuda.DummyDevice if type(array) is np.ndarray else cuda.get_device_from_array(array)
+
+
 def common_device(owner: str, given: Mapping[str, Given]) -> Any:
     """The device of the arrays among ``given``, or None if there are none."""
     found, first = None, ""
@@ -204,13 +218,13 @@ def as_floats(owner: str, values: Mapping[str, ArrayLike]) -> list[Variable]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _broadcast(shapes: tuple[Shape, ...]) -> Shape:
+def broadcast(shapes: tuple[Shape, ...]) -> Shape:
     return np.broadcast_shapes(*shapes)
 
 
 def broadcast_shape(owner: str, shapes: Mapping[str, Shape]) -> Shape:
     try:
-        return _broadcast(tuple(shapes.values()))
+        return broadcast(tuple(shapes.values()))
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise ValueError(f"{owner}: shapes do not broadcast: {listed}") from None

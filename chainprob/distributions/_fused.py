@@ -268,7 +268,7 @@ class ElementwiseDistribution(Parametric):
 
     def _validate(self) -> None:
         super()._validate()
-        if _relations(_family_of(self)) and self.ordered:
+        if self.ordered and _relations(_family_of(self)):
             low, high = (getattr(self, name).array for name in self.ordered)
             with chainer.backends.cuda.get_device_from_array(low):
                 valid = chainer.backends.cuda.to_cpu(low < high)

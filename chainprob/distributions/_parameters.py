@@ -38,14 +38,31 @@ class ParameterSet(Holder):
         self.owner, self.given, self.event_ndims = owner, given, event_ndims
         self.counts = counts
         self.selections: tuple[Selection, ...] = ()
-        self._fallback = dtype or _arrays.default_dtype(given), _arrays.CPU
+        self._fallback = dtype, _arrays.CPU
         self._resolve()
+        self._fallback = dtype or self.dtype, _arrays.CPU
+
+    def _is_ready(self) -> bool:
+        """Whether all are NumPy Variables of one float dtype, with nothing to convert."""
+        arrays = [x._data[0] for x in self.given.values() if isinstance(x, Variable)]
+        if not arrays or len(arrays) < len(self.given) or self.counts:
+            return False
+        dtype = getattr(arrays[0], "dtype", None)
+        for array in arrays:
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                return False
+        self.dtype, self._resolved_from = arrays[0].dtype, arrays
+        return self.dtype.kind == "f"
 
     def _resolve(self) -> None:
+        if self._is_ready():
+            self.has_own_dtype = self.has_own_device = True
+            self._device, self._variables = _arrays.CPU, self.given
+            return
         dtype = _arrays.common_dtype(self.owner, self.given)
         device = _arrays.common_device(self.owner, self.given)
         self.has_own_dtype, self.has_own_device = dtype is not None, device is not None
-        self.dtype = dtype or self._fallback[0]
+        self.dtype = dtype or self._fallback[0] or _arrays.default_dtype(self.given)
         self._device = device or self._fallback[1]
         self._variables = {
             name: _arrays.as_float(value, self._dtype_of(name), self._device)
@@ -62,7 +79,8 @@ class ParameterSet(Holder):
 
     def _refresh(self) -> None:
         for value, array in zip(self.given.values(), self._resolved_from, strict=True):
-            if value.array is not array:  # to_device replaces a Parameter's array
+            # to_device replaces a Parameter's array.
+            if type(value) is not Literal and value._data[0] is not array:
                 self._resolve()
                 return
 
@@ -87,6 +105,9 @@ class ParameterSet(Holder):
         return value
 
     def batch_shape(self) -> Shape:
+        given = [value.shape for value in self.given.values()]
+        if len(set(given)) == 1 and not any(self.event_ndims.values()):
+            return given[0]
         shapes = {}
         for name, value in self.given.items():
             kept = len(value.shape) - self.event_ndims[name]
@@ -116,10 +137,10 @@ class ParameterSet(Holder):
 
     def validate(self, constraints: Mapping[str, Constraint]) -> None:
         for name, value in self._variables.items():
-            constraint = constraints[name]
-            with chainer.backends.cuda.get_device_from_array(value.array):
-                if not constraint.holds_everywhere(value.array):
-                    raise ValueError(f"{self.owner}: {_complaint(name, value.array, constraint)}")
+            constraint, array = constraints[name], value.raw_array
+            with _arrays.on_device_of(array):
+                if not constraint.holds_everywhere(array):
+                    raise ValueError(f"{self.owner}: {_complaint(name, array, constraint)}")
 
     def to_state(self) -> dict[str, Any]:
         """Plain containers only: this is a stored format."""

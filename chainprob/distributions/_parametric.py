@@ -136,7 +136,7 @@ class Parametric(Distribution):
         device = held.device
         if isinstance(x, _arrays.Literal):
             return self, _arrays.constant(x.array, device)
-        place = _arrays.device_of(x.array)
+        place = _arrays.device_of(x._data[0])
         if place is device or place == device:
             return self, x
         if held.has_own_device:

@@ -16,7 +16,7 @@ from chainprob.functions._node import Node, is_observed
 from chainprob.kernels import Formula, formula
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
-from chainprob.kernels._run import run
+from chainprob.kernels._run import run, setting
 
 N = TypeVar("N", bound=type)
 
@@ -43,25 +43,24 @@ class _Kernel(Node):
 
     def backward(
         self, indexes: tuple[int, ...], upstream: Sequence[Variable | None]
-    ) -> list[Variable | None]:
-        inputs = self.kept_inputs()
-        wanted = tuple(
-            i
-            for i in indexes
-            if inputs[i].dtype.kind == "f" and self.input_names[i] not in self.without_gradient
-        )
+    ) -> Sequence[Variable | None]:
+        nodes, names, excluded = self.inputs, self.input_names, self.without_gradient
+        wanted = tuple([i for i in indexes if nodes[i].dtype.kind == "f" and names[i] not in excluded])
         present = {j: gradient for j, gradient in enumerate(upstream) if gradient is not None}
         if not wanted or not present:
             return [None] * len(indexes)
-        node = named(_Gradient, f"{type(self).__name__}Grad")(self, wanted, tuple(present))
-        operands = (*inputs, *present.values())
-        if chainer.config.enable_backprop or is_observed(node):
-            gradients = node.apply(operands)
-        else:  # nobody will look at the node, so spare the cost of applying it
-            arrays = node.compute([operand.array for operand in operands])
+        if setting("enable_backprop") or is_observed():
+            node = named(_Gradient, f"{type(self).__name__}Grad")(self, wanted, tuple(present))
+            gradients = node.apply((*self.kept_inputs(), *present.values()))
+        else:  # nobody will look at the node, so spare the cost of making it
+            operands = self.kept_arrays() + [gradient.raw_array for gradient in present.values()]
+            frames = [*self.input_frames, *[self.output_frames[j] for j in present]]
+            program = self.program.pullback(wanted, tuple(present))
+            arrays = _pull_back(program, operands, frames, wanted, self.dtype, self.shape)
             gradients = [_arrays.new_variable(array, False) for array in arrays]
-        found = dict(zip(wanted, gradients, strict=True))
-        return [found.get(i) for i in indexes]
+        if len(wanted) == len(indexes):
+            return gradients
+        return [dict(zip(wanted, gradients, strict=True)).get(i) for i in indexes]
 
 
 class _Gradient(_Kernel):
@@ -75,13 +74,23 @@ class _Gradient(_Kernel):
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         self.keep_inputs(inputs)
-        return self.compute(inputs)
+        frames = self.input_frames
+        return tuple(_pull_back(self.program, inputs, frames, self.wanted, self.dtype, self.shape))
 
-    def compute(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        framed = list(map(_reshaped, inputs, self.input_frames))
-        dtypes = [inputs[i].dtype for i in self.wanted]
-        gradients = run(self.program, framed, self.dtype, self.shape, self.output_frames, dtypes)
-        return tuple(map(_reshaped, gradients, (inputs[i].shape for i in self.wanted)))
+
+def _pull_back(
+    program: Program,
+    inputs: Sequence[Any],
+    frames: Sequence[Shape],
+    wanted: tuple[int, ...],
+    dtype: np.dtype,
+    shape: Shape,
+) -> list[Any]:
+    targets, dtypes = [frames[i] for i in wanted], [inputs[i].dtype for i in wanted]
+    if [x.shape for x in inputs] == frames:
+        return run(program, inputs, dtype, shape, targets, dtypes)
+    gradients = run(program, list(map(_reshaped, inputs, frames)), dtype, shape, targets, dtypes)
+    return [_reshaped(g, inputs[i].shape) for g, i in zip(gradients, wanted, strict=True)]
 
 
 def _reshaped(array: Any, shape: Shape) -> Any:
@@ -131,18 +140,27 @@ class Elementwise(_Kernel):
         return self.apply(inputs)[0]
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
-        shapes = {name: array.shape for name, array in self.name_inputs(inputs).items()}
-        self.input_frames = list(shapes.values())
-        if self._min_shape:
-            shapes["batch shape"] = self._min_shape
-        self.shape = _arrays.broadcast_shape(self.label, shapes)
-        floats = (_arrays.native(x.dtype) for x in inputs if x.dtype.kind == "f")
-        self.dtype = self._chosen_dtype or next(floats, None) or _arrays.default_dtype({})
+        self.check_inputs(inputs)
+        self.input_frames = [array.shape for array in inputs]
+        try:
+            self.shape = _arrays.broadcast((*self.input_frames, self._min_shape))
+        except ValueError:
+            shapes = dict(zip(self.input_names, self.input_frames, strict=True))
+            shapes |= {"batch shape": self._min_shape} if self._min_shape else {}
+            self.shape = _arrays.broadcast_shape(self.label, shapes)  # raises, with the names
+        self.dtype = _first_float(inputs) if self._chosen_dtype is None else self._chosen_dtype
         kept = self.shape[: len(self.shape) - self._summed_axes]
         self.output_frames = [kept + (1,) * self._summed_axes]
         self.keep_inputs(inputs)
         (y,) = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
         return (_reshaped(y, kept),)
+
+
+def _first_float(arrays: Sequence[Any]) -> np.dtype:
+    for array in arrays:
+        if array.dtype.kind == "f":
+            return _arrays.native(array.dtype)
+    return chainer.get_dtype()
 
 
 def node_for(function: Formula) -> Elementwise:

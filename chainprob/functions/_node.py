@@ -10,17 +10,14 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import new_variable
+from chainprob.kernels._layout import LOADABLE
+from chainprob.kernels._run import setting
 
 
-def _wrap(array: Any) -> Any:
-    return new_variable(array, False) if type(array) is np.ndarray else None
-
-
-def is_observed(node: chainer.FunctionNode) -> bool:
+def is_observed() -> bool:
     """Whether debug mode, a hook or a static graph needs Chainer's own ``apply``."""
-    config = chainer.config
-    hooked = node._n_local_function_hooks or chainer.get_function_hooks()
-    return bool(hooked or config.debug or config.schedule_func)
+    hooked = chainer._thread_local.__dict__.get("function_hooks")
+    return bool(hooked or setting("debug") or setting("schedule_func"))
 
 
 class Node(chainer.FunctionNode):
@@ -31,56 +28,74 @@ class Node(chainer.FunctionNode):
 
     def apply(self, inputs: Sequence[Any]) -> tuple[Variable, ...]:
         """Chainer's ``apply``, less the checks that plain NumPy inputs make needless."""
-        variables = [x if isinstance(x, Variable) else _wrap(x) for x in inputs]
-        plain = all(x is not None and type(x.raw_array) is np.ndarray for x in variables)
-        if not plain or is_observed(self) or any(x.layout for x in variables):
+        if self._local_function_hooks or is_observed():
             return super().apply(inputs)
-        self._input_layouts = (None,) * len(variables)
-        arrays = self.forward(tuple([x.raw_array for x in variables]))
-        self._output_count, self._output_layouts = len(arrays), (None,) * len(arrays)
-        requires_grad = any(x.requires_grad for x in variables)
-        outputs = tuple([new_variable(y, requires_grad) for y in arrays])
-        if chainer.config.enable_backprop:
-            self.rank = max(x.rank for x in variables)
-            self.inputs = tuple([x.node for x in variables])
-            self.outputs = tuple([weakref.ref(y.node) for y in outputs])
+        variables, arrays, nodes, requires_grad, rank = [], [], [], False, 0
+        for given in inputs:
+            x = new_variable(given, False) if type(given) is np.ndarray else given
+            if not isinstance(x, Variable) or type(x._data[0]) is not np.ndarray or x._layout:
+                return super().apply(inputs)
+            variables.append(x)  # a node refers to its Variable only weakly
+            arrays.append(x._data[0])
+            nodes.append(x._node)
+            requires_grad = requires_grad or x._requires_grad
+            rank = x._node._rank if x._node._rank > rank else rank
+        self._input_layouts = (None,) * len(arrays)
+        results = self.forward(tuple(arrays))
+        self._output_count, self._output_layouts = len(results), (None,) * len(results)
+        outputs = tuple([new_variable(y, requires_grad) for y in results])
+        if setting("enable_backprop"):
+            self.rank, self.inputs = rank, tuple(nodes)
+            self.outputs = tuple([weakref.ref(y._node) for y in outputs])
             for y in outputs:
-                y.creator_node = self
+                y._node._creator_node, y._node._rank = self, rank + 1
             for index in self._input_indexes_to_retain or ():
-                variables[index].retain_data()
+                node, array = nodes[index], arrays[index]
+                node._data, node.dtype, node.shape = array, array.dtype, array.shape
             if self._output_indexes_to_retain is not None:
                 for index in self._output_indexes_to_retain:
-                    outputs[index].retain_data()
-                self._retained_output_data = [arrays[i] for i in self._output_indexes_to_retain]
-            self.lazy_grad_sum = chainer.config.lazy_grad_sum
+                    outputs[index]._node._data = results[index]
+                self._retained_output_data = [results[i] for i in self._output_indexes_to_retain]
+            self.lazy_grad_sum = setting("lazy_grad_sum")
         return outputs
 
-    def name_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        """Check the number and kind of the inputs, and return them by name."""
+    def check_inputs(self, inputs: Sequence[Any]) -> None:
+        """Check the number and kind of the inputs."""
         if len(inputs) != len(self.input_names):
             raise TypeError(f"{self.label} takes {self.input_names}, not {len(inputs)} inputs")
-        named = dict(zip(self.input_names, inputs, strict=True))
-        for name, array in named.items():
-            if not _arrays.is_plain(array):
-                _arrays.check_array(array, f"{self.label}: {name}")
-        return named
+        for index, array in enumerate(inputs):
+            if type(array) is not np.ndarray or array.dtype not in LOADABLE:
+                _arrays.check_array(array, f"{self.label}: {self.input_names[index]}")
+
+    def name_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """Check the inputs, and return them by name."""
+        self.check_inputs(inputs)
+        return dict(zip(self.input_names, inputs, strict=True))
 
     def keep_inputs(self, inputs: Sequence[Any]) -> None:
-        self.retain_inputs(tuple(range(len(inputs))))
-        if chainer.is_debug() and chainer.config.enable_backprop:
+        self._input_indexes_to_retain = tuple(range(len(inputs)))
+        if setting("debug") and chainer.config.enable_backprop:
             self._checksums = [
                 (f"input {index} ({name})", array, _arrays.fingerprint(array))
                 for index, (name, array) in enumerate(zip(self.input_names, inputs, strict=True))
             ]
 
     def kept_inputs(self) -> tuple[Variable, ...]:
+        self._check_kept()
+        return self.get_retained_inputs()
+
+    def kept_arrays(self) -> list[Any]:
+        """The same, for a gradient that is not itself to be differentiated."""
+        self._check_kept()
+        return [node._data for node in self.inputs]
+
+    def _check_kept(self) -> None:
         for name, array, checksum in self._checksums:
             if _arrays.fingerprint(array) != checksum:
                 raise RuntimeError(
                     f"{self.label}: {name} was overwritten in place between forward and backward, "
                     "which would corrupt the gradient; write into a copy instead"
                 )
-        return self.get_retained_inputs()
 
 
 def reshape(x: Variable, shape: tuple[int, ...]) -> Variable:

@@ -21,11 +21,19 @@ if not hasattr(chainer.global_config, "chainprob_cpu_backend"):
     chainer.global_config.chainprob_cpu_backend = "auto"
 
 _JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
+_ON_HOST = np.ndarray, np.generic
+_LOCAL, _GLOBAL = chainer.config._local, vars(chainer.global_config)
+
+
+def setting(name: str) -> Any:
+    """An entry of ``chainer.config``, whose own look-up is several times slower."""
+    local = _LOCAL.__dict__
+    return local[name] if name in local else _GLOBAL[name]
 
 
 def use_compiled(size: int) -> bool:
-    """Whether CPU work on ``size`` elements goes to Numba."""
-    backend = chainer.config.chainprob_cpu_backend
+    """Whether CPU work on ``size`` elements goes to compiled code."""
+    backend = setting("chainprob_cpu_backend")
     if backend == "auto":
         return size >= COMPILE_THRESHOLD and not _JIT_DISABLED
     if backend not in ("numpy", "numba"):
@@ -57,12 +65,15 @@ def run(
     if targets is None:
         targets = [(*shape[:-1], 1) if per_row else shape for per_row in program.per_row]
     backend: Any = _numpy_backend
-    if not isinstance(arrays[0], np.ndarray | np.generic):
+    if not isinstance(arrays[0], _ON_HOST):
         backend = _backend("cuda")
     elif use_compiled(math.prod(shape)):
         backend = _backend("llvm")
     outputs = backend.run(program, arrays, dtype, shape, targets)
-    return list(map(cast, outputs, dtypes or [dtype] * len(outputs)))
+    for index, wanted in enumerate(dtypes or [dtype] * len(outputs)):
+        if outputs[index].dtype != wanted:
+            outputs[index] = cast(outputs[index], wanted)
+    return outputs
 
 
 def cast(array: Any, dtype: np.dtype) -> Any:
