@@ -11,7 +11,7 @@ import numpy
 from chainprob import _nesting
 from chainprob._flatten import Layout
 
-__all__ = ["value_and_grad"]
+__all__ = ["minimize", "value_and_grad"]
 
 
 def value_and_grad(
@@ -75,3 +75,42 @@ def value_and_grad(
         return structure.rebuild(cut(x))
 
     return objective, unflatten, to_scipy(leaves)
+
+
+def minimize(
+    func: Callable[..., chainer.Variable],
+    start: Any,
+    args: Any = (),
+    method: str = "L-BFGS-B",
+    **keywords: Any,
+) -> Any:
+    """Minimises `func` with ``scipy.optimize.minimize`` and its exact gradient.
+
+    Args:
+        func: As for `value_and_grad`.
+        start: The starting point: anything that `chainprob.flatten` takes. It is left unchanged.
+        args: More arguments for `func`.
+        method: One of SciPy's methods that use a gradient.
+        keywords: Passed on to SciPy, such as ``tol``, ``callback`` and ``options``.
+
+    Returns:
+        SciPy's ``OptimizeResult``, with one more entry: ``params``, the minimiser as `func` takes
+        it: the nesting of `start` with Variables for leaves, and a copy of each Link. As in SciPy,
+        ``success`` tells whether it converged.
+
+    >>> from chainprob.optimize import minimize
+    >>> x = np.array([1.0, 2.0, 6.0])
+    >>> fit = minimize(lambda p: -F.sum(D.Normal(**p).log_prob(x)), {"loc": 0, "log_scale": 0})
+    >>> print(f"{fit.params['loc'].item():.3f}")
+    3.000
+    """
+    import scipy.optimize  # slow to import, and value_and_grad does without it
+
+    if "jac" in keywords:
+        raise TypeError("minimize takes no jac: the gradient comes from func's graph")
+    objective, unflatten, x0 = value_and_grad(func, start)
+    result = scipy.optimize.minimize(objective, x0, args, method, jac=True, **keywords)
+    # Not arrays: arithmetic on one of shape () gives a scalar, which Chainer's functions refuse.
+    leaves, structure = _nesting.split(unflatten(result.x), "start")
+    result.params = structure.rebuild([chainer.as_variable(leaf) for leaf in leaves])
+    return result

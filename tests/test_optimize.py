@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from chainprob.optimize import value_and_grad
+from chainprob.optimize import minimize, value_and_grad
 from chainprob.testing import check_equivalent
 
 
@@ -61,3 +61,28 @@ def test_a_bad_objective_is_named_and_the_link_restored(func, error, message):
 def test_an_empty_example_is_refused():
     with pytest.raises(ValueError, match="no numbers"):
         value_and_grad(F.sum, {})
+
+
+def test_minimize_returns_the_minimiser_in_the_form_of_its_start():
+    start, values = {"head": -1, "tail": np.array([0.5, 2.0])}, []
+
+    def record(intermediate_result):
+        values.append(intermediate_result.fun)
+
+    fit = minimize(rosenbrock, start, (100,), tol=1e-14, callback=record)
+    check_equivalent(fit.params, {"head": 1, "tail": np.ones(2)}, 1e-5)
+    assert F.exp(2 * fit.params["head"]).item() == pytest.approx(np.exp(2), rel=1e-4)
+    assert start["tail"].tolist() == [0.5, 2.0]
+    assert len(values) == fit.nit
+    assert values[-1] == fit.fun
+    assert not minimize(rosenbrock, start, (100,), "BFGS", options={"maxiter": 1}).success
+    with pytest.raises(TypeError, match="takes no jac"):
+        minimize(rosenbrock, start, (100,), jac=True)
+
+
+def test_minimize_fits_a_copy_of_a_link():
+    link = L.Bias(shape=(2,))
+    fit = minimize(lambda m: F.sum((m.b - np.float32([1, 2])) ** 2), link)
+    check_equivalent(fit.params, {"/b": np.array([1, 2])}, 1e-5)
+    assert not link.b.array.any()
+    assert isinstance(fit.params.b, chainer.Parameter)
