@@ -7,7 +7,6 @@ listing all 256 cases, and saves a picture of how the beliefs move.
 import itertools
 import math
 
-import chainer.functions as F
 import numpy as np
 from _common import compare, parse_args, save, to_host
 from matplotlib.figure import Figure
@@ -63,18 +62,18 @@ def main() -> None:
     beliefs = {}
     for step, seen in graphs.items():
         marginals = seen.marginals()
-        beliefs[step] = {name: marginals[name][1].item() for name in DISEASES}
+        beliefs[step] = {name: to_host(marginals[name])[1] for name in DISEASES}
         print(f"{step:14}", *(f"{name} {p:.3f}" for name, p in beliefs[step].items()), sep="  ")
 
     cases = enumerate_cases(FINDINGS)
     total = sum(p for p, _ in cases)
-    compare("P(findings)", F.exp(graph.log_partition).item(), "enumeration", total, 9)
+    compare("P(findings)", np.exp(to_host(graph.log_partition)), "enumeration", total, 9)
     draws = graph.sample(10_000)
     for name in DISEASES:
         exact = sum(p for p, case in cases if case[name]) / total
-        compare(f"P({name} | findings)", marginals[name][1].item(), "enumeration", exact, 9)
+        compare(f"P({name} | findings)", to_host(marginals[name])[1], "enumeration", exact, 9)
         compare(f"share of draws with {name}", to_host(draws[name]).mean(), "enumeration", exact, 3)
-    best = {name: state.item() for name, state in graph.map().items()}
+    best = {name: to_host(state) for name, state in graph.map().items()}
     print(f"likeliest case: {present(best)}")
     print(f"by enumeration: {present(max(cases, key=lambda pair: pair[0])[1])}")
 

@@ -56,8 +56,9 @@ def main() -> None:
     theirs = statsmodels_fit(flow)
     compare("log-likelihood", -fit.fun, "statsmodels", theirs.llf)
     for name, variance in zip(["observation", "level"], theirs.params, strict=True):
-        compare(f"{name} variance", F.exp(fit.params[name]).item(), "statsmodels", variance, 1)
-    first, last = level.mean[0].item(), walk.filter(x).mean[-1].item()
+        ours = np.exp(to_host(fit.params[name]).item())
+        compare(f"{name} variance", ours, "statsmodels", variance, 1)
+    first, last = to_host(level.mean)[0, 0], to_host(walk.filter(x).mean)[-1, 0]
     compare("first smoothed level", first, "statsmodels", theirs.smoothed_state[0, 0], 4)
     compare("last filtered level", last, "statsmodels", theirs.filtered_state[0, -1], 4)
 
