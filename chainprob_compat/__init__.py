@@ -34,7 +34,7 @@ class _ChainerFinder:
     def find_spec(
         name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if not name.startswith("chainer."):
+        if not name.startswith(("chainer.", "chainermn.")):
             return None
         from chainprob_compat import _loading
 

@@ -131,6 +131,35 @@ def _silence_cudnn_advice(module: ModuleType) -> None:
         module.check_cuda_available._already_warned = True
 
 
+def _with_receivable(attribute: str, method: Callable[..., None]) -> Callable[..., None]:
+    """Make each parameter's ``array`` or ``grad`` a buffer that MPI can write to, then call.
+
+    ChainerMN receives into a contiguous copy of a strided array and drops the copy, so the ranks
+    drift apart in silence. The gradients of ``F.concat`` are strided, and ``F.sum``'s read-only.
+    """
+
+    @functools.wraps(method)
+    def call(self: Any, model: Any, *args: Any, **options: Any) -> None:
+        for parameter in model.params():
+            array = getattr(parameter, attribute)
+            flags = getattr(array, "flags", None)
+            if flags is not None and not (flags.c_contiguous and getattr(flags, "writeable", True)):
+                setattr(parameter, attribute, array.copy())
+        method(self, model, *args, **options)
+
+    return call
+
+
+def _broadcast_strided_weights(module: ModuleType) -> None:
+    base = module.MpiCommunicatorBase
+    base.bcast_data = _with_receivable("array", base.bcast_data)
+
+
+def _average_strided_gradients(module: ModuleType) -> None:
+    naive = module.NaiveCommunicator
+    naive.multi_node_mean_grad = _with_receivable("grad", naive.multi_node_mean_grad)
+
+
 REPAIRS = {
     "chainer._environment_check": Repair(_skip_environment_check, run_source=False),
     "chainer.backends.cuda": Repair(_silence_cudnn_advice),
@@ -140,4 +169,6 @@ REPAIRS = {
     "chainer.serializers.hdf5": Repair(_carry_hdf5_text),
     "chainer.testing.doctest_helper": Repair(while_loading=_lend_pkg_resources),
     "chainer.testing.helper": Repair(while_loading=_lend_pkg_resources),
+    "chainermn.communicators.mpi_communicator_base": Repair(_broadcast_strided_weights),
+    "chainermn.communicators.naive_communicator": Repair(_average_strided_gradients),
 }
