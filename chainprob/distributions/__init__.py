@@ -35,6 +35,7 @@ from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.logistic import Logistic
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.matrix_normal import MatrixNormal
+from chainprob.distributions.mixture_same_family import MixtureSameFamily
 from chainprob.distributions.multinomial import Multinomial
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.multivariate_student_t import MultivariateStudentT
@@ -84,6 +85,7 @@ __all__ = [
     "Logistic",
     "LowRankMultivariateNormal",
     "MatrixNormal",
+    "MixtureSameFamily",
     "Multinomial",
     "MultivariateNormal",
     "MultivariateStudentT",
