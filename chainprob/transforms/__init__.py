@@ -1,1 +1,31 @@
-"""Invertible maps, with the log-determinants that a change of variables needs."""
+"""Differentiable maps with inverses and log-determinants, for changes of variable."""
+
+from chainprob.transforms._base import Transform
+from chainprob.transforms._compose import Compose, Independent
+from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
+from chainprob.transforms._rearranging import Permute, Reshape
+from chainprob.transforms._registry import transform_to
+from chainprob.transforms._scalars import Abs, Affine, Exp, Power, Sigmoid, Softplus, Tanh
+from chainprob.transforms._vectors import Ordered, Softmax, StickBreaking
+
+__all__ = [
+    "Abs",
+    "Affine",
+    "Compose",
+    "CorrCholesky",
+    "Exp",
+    "Independent",
+    "LowerCholesky",
+    "Ordered",
+    "Permute",
+    "PositiveDefinite",
+    "Power",
+    "Reshape",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "StickBreaking",
+    "Tanh",
+    "Transform",
+    "transform_to",
+]

@@ -1,0 +1,102 @@
+"""The base of maps of scalars that are written as formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob._arrays import ArrayLike, Literal
+from chainprob._distribution import summarise
+from chainprob.functions._elementwise import node_for
+from chainprob.kernels import Formula
+from chainprob.kernels._layout import Shape
+from chainprob.transforms._base import Transform
+
+
+class ElementwiseTransform(Transform):
+    """Each formula takes the value, then the parameters, whose constraints ``_forward`` states."""
+
+    _forward: ClassVar[Formula]
+    _inverse: ClassVar[Formula]
+    _log_det: ClassVar[Formula]
+    _inverse_log_det: ClassVar[Formula]
+
+    _given: Mapping[str, Any] = {}
+    """Variables, and as plain arrays the Python numbers, which adopt the dtype of the data."""
+
+    def _hold(self, parameters: Mapping[str, ArrayLike], validate_args: bool | None) -> None:
+        owner = type(self).__name__
+        given = {name: _arrays.read(v, f"{owner}: {name}") for name, v in parameters.items()}
+        _arrays.broadcast_shape(owner, {name: value.shape for name, value in given.items()})
+        _arrays.common_dtype(owner, given)
+        device = _arrays.common_device(owner, given) or _arrays.CPU
+        self._given = {k: v.array if isinstance(v, Literal) else v for k, v in given.items()}
+        if validate_args is None:  # on a GPU the check would wait for the device
+            validate_args = device is _arrays.CPU or chainer.is_debug()
+        for name, allowed in self._forward.domain.items() if validate_args else ():
+            array = chainer.backends.cuda.to_cpu(given[name].array)
+            valid = np.asarray(allowed.holds(array))
+            if not valid.all():
+                index = tuple(map(int, np.unravel_index(np.argmin(valid), valid.shape)))
+                raise ValueError(
+                    f"{owner}: {name} must hold {allowed}, but is {array[index]}"
+                    + (f" at index {index}" if index else "")
+                )
+
+    def _parameters(self) -> dict[str, _arrays.Given]:
+        return {k: v if isinstance(v, Variable) else Literal(v) for k, v in self._given.items()}
+
+    def _parameter(self, name: str) -> Variable:
+        owner, given = type(self).__name__, self._parameters()
+        dtype = _arrays.common_dtype(owner, given) or chainer.get_dtype()
+        device = _arrays.common_device(owner, given) or _arrays.CPU
+        return _arrays.as_float(given[name], dtype, device)
+
+    def _sign_of(self, name: str) -> Any:
+        array = getattr(self._given[name], "array", self._given[name])
+        with chainer.backends.cuda.get_device_from_array(array):
+            rises = array > 0
+            if isinstance(array, np.ndarray) and (rises.all() or not rises.any()):
+                return 1 if rises.all() else -1
+            return chainer.backend.get_array_module(array).where(rises, 1, -1)
+
+    def _apply(self, rule: Formula, value: ArrayLike) -> Variable:
+        owner, parameters = type(self).__name__, self._parameters()
+        data = {rule.arguments[0]: _arrays.read(value, f"{owner}: {rule.arguments[0]}")}
+        given = data | parameters
+        device = _arrays.common_device(owner, given) or _arrays.CPU
+        dtype = (
+            _arrays.common_dtype(owner, parameters)
+            or _arrays.common_dtype(owner, data)
+            or _arrays.default_dtype(data)
+        )
+        operands = [_arrays.as_float(operand, dtype, device) for operand in given.values()]
+        return node_for(rule).over(operands, dtype=dtype)
+
+    def forward(self, x: ArrayLike) -> Variable:
+        return self._apply(self._forward, x)
+
+    def inverse(self, y: ArrayLike) -> Variable:
+        return self._apply(self._inverse, y)
+
+    def log_det_jacobian(self, x: ArrayLike) -> Variable:
+        return self._apply(self._log_det, x)
+
+    def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
+        return self.inverse(y), self._apply(self._inverse_log_det, y)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        shapes = {name: value.shape for name, value in self._given.items()}
+        return _arrays.broadcast_shape(type(self).__name__, {"value": tuple(shape), **shapes})
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.forward_shape(shape)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={summarise(value)}" for name, value in self._given.items())
+        return f"{type(self).__name__}({shown})"

@@ -1,0 +1,218 @@
+"""Maps onto the simplex and onto increasing vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob.functions._elementwise import node_for, sum_last
+from chainprob.functions._linalg._algebra import take
+from chainprob.functions._linalg._node import linear
+from chainprob.functions._log_space import safe_log
+from chainprob.functions._softmax import log_softmax
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import INF
+from chainprob.kernels._layout import Shape
+from chainprob.transforms._base import Transform, negative
+from chainprob.transforms._placement import Place
+from chainprob.transforms._scalars import positive_exp
+from chainprob.transforms._supports import real_vector
+
+FLOAT64 = np.dtype(np.float64)
+
+
+def _running(a: Any, start: int) -> Any:
+    sums = chainer.backend.get_array_module(a).zeros(a.shape, a.dtype)
+    sums[..., start:] = a[..., : a.shape[-1] - start].cumsum(axis=-1)
+    return sums
+
+
+def running_sum(x: Variable, *, inclusive: bool = False, backwards: bool = False) -> Variable:
+    """For each entry, the sum of those before it along the last axis, or of those after it."""
+
+    def before(a: Any) -> Any:
+        return _running(a, int(not inclusive))
+
+    def after(a: Any) -> Any:
+        return before(a[..., ::-1])[..., ::-1].copy()
+
+    return linear("RunningSum", *((after, before) if backwards else (before, after)), x)
+
+
+def padded(x: Variable, *, at_start: bool = False) -> Variable:
+    """``x`` with a 0 added to its last axis."""
+    kept = slice(1, None) if at_start else slice(None, -1)
+
+    def pad(a: Any) -> Any:
+        wide = chainer.backend.get_array_module(a).zeros((*a.shape[:-1], a.shape[-1] + 1), a.dtype)
+        wide[..., kept] = a
+        return wide
+
+    return linear("Pad", pad, lambda a: a[..., kept], x)
+
+
+def counting(like: Variable, start: int, stop: int, step: int = 1) -> Variable:
+    """A constant range in float64, on the device of ``like``."""
+    return Place(FLOAT64, Place.of(like).device).put(np.arange(start, stop, step))
+
+
+@formula
+def _sum_in_dtype(x: Expr) -> Expr:
+    return x
+
+
+def total_of(x: Variable, ndim: int, dtype: np.dtype) -> Variable:
+    return node_for(_sum_in_dtype).over([x], summed_axes=ndim, dtype=dtype)
+
+
+class _OfVectors(Transform):
+    domain = real_vector
+    _added_entries = 0
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        batch, (size,) = self._split_shape(shape, 1)
+        return self._at_least_one((*batch, size + self._added_entries))
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        batch, (size,) = self._split_shape(shape, 1)
+        self._at_least_one(shape)
+        return (*batch, size - self._added_entries)
+
+    def _at_least_one(self, shape: Shape) -> Shape:
+        if not shape[-1] and self.codomain is constraints.simplex:
+            raise ValueError(f"{type(self).__name__}: shape {tuple(shape)} has no classes")
+        return shape
+
+
+class Softmax(_OfVectors):
+    """``y = exp(x) / sum(exp(x))`` along the last axis.
+
+    It is not a bijection, since a constant can be added to ``x``: the inverse is ``log(y)``. The
+    log-determinant is that of the map from the ``x[i] - x[-1]`` to all but the last ``y[i]``.
+    """
+
+    codomain = constraints.simplex
+    bijective = False
+
+    def forward(self, x: ArrayLike) -> Variable:
+        return node_for(positive_exp).over([log_softmax(self._read(x))])
+
+    def inverse(self, y: ArrayLike) -> Variable:
+        return safe_log(self._read(y, "y"))
+
+    def log_det_jacobian(self, x: ArrayLike) -> Variable:
+        return sum_last(log_softmax(self._read(x)), 1)
+
+
+@formula
+def _log_stick_left(x: Expr, later: Expr) -> Expr:
+    return -ops.softplus(x - ops.log(later))
+
+
+@formula
+def _log_stick_piece(x: Expr, later: Expr, log_left: Expr) -> Expr:
+    return log_left + ops.where(later == 0, 0, -ops.softplus(ops.log(later) - x))
+
+
+@formula
+def _stick_breaking_inverse(y: Expr, rest: Expr, later: Expr) -> Expr:
+    return ops.where(y == 0, -INF, ops.log_ratio(y * later, rest))
+
+
+class StickBreaking(_OfVectors):
+    """Maps ``K - 1`` numbers onto the simplex of ``K``, and zeros to its centre.
+
+    Entry ``i`` takes the share ``sigmoid(x[i] - log(K - 1 - i))`` of what the earlier ones left.
+
+    >>> chainprob.transforms.StickBreaking()([0, 0, 0]).array
+    array([0.25, 0.25, 0.25, 0.25], dtype=float32)
+    """
+
+    codomain = constraints.simplex
+    _added_entries = 1
+
+    def _log_shares(self, x: Variable) -> Variable:
+        wide, later = padded(x), counting(x, x.shape[-1], -1, -1)
+        log_left = running_sum(node_for(_log_stick_left).over([wide, later], dtype=FLOAT64))
+        return node_for(_log_stick_piece).over([wide, later, log_left], dtype=FLOAT64)
+
+    def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
+        x = self._read(x)
+        log_y = self._log_shares(x)
+        return node_for(precise_exp).over([log_y], dtype=x.dtype), total_of(log_y, 1, x.dtype)
+
+    def inverse(self, y: ArrayLike) -> Variable:
+        y = self._read(y, "y")
+        # Summing from the far end keeps the digits of a short remainder.
+        rest = running_sum(total_of(y, 0, FLOAT64), backwards=True)
+        later = counting(y, y.shape[-1] - 1, -1, -1)
+        x = node_for(_stick_breaking_inverse).over([y, rest, later])
+        return take(x, slice(None, -1), -1)
+
+    def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
+        y = self._read(y, "y")
+        return self.inverse(y), negative(sum_last(safe_log(y), 1))
+
+
+@formula(float64=True)
+def precise_exp(x: Expr) -> Expr:
+    return positive_exp(x)
+
+
+@formula
+def _ordered_gap(x: Expr, position: Expr) -> Expr:
+    return ops.where(position == 0, x, positive_exp(x))
+
+
+@formula
+def _visible_gap(gap: Expr, y: Expr, position: Expr, eps: Expr) -> Expr:
+    return ops.where(position == 0, gap, ops.maximum(gap, 2 * eps * abs(y)))
+
+
+_visible_gap.partials(lambda gap, y, position, eps: (1, 0, 0, 0))
+
+
+@formula
+def _ordered_inverse(y: Expr, previous: Expr, position: Expr) -> Expr:
+    return ops.where(position == 0, y, ops.log(y - previous))
+
+
+@formula
+def _ordered_log_det(x: Expr, position: Expr) -> Expr:
+    return ops.where(position == 0, 0, x)
+
+
+class Ordered(_OfVectors):
+    """Maps onto increasing vectors: ``y[0] = x[0]`` and ``y[i] = y[i - 1] + exp(x[i])``.
+
+    A gap that rounding would close is kept open.
+
+    >>> chainprob.transforms.Ordered()([-1, 0, 0]).array
+    array([-1.,  0.,  1.], dtype=float32)
+    """
+
+    codomain = constraints.increasing
+
+    def forward(self, x: ArrayLike) -> Variable:
+        x = self._read(x)
+        position = counting(x, 0, x.shape[-1])
+        gaps = total_of(node_for(_ordered_gap).over([x, position]), 0, FLOAT64)
+        with chainer.no_backprop_mode():
+            rough = running_sum(gaps, inclusive=True).array
+        eps = Place.of(gaps).put(float(np.finfo(x.dtype).eps))
+        gaps = node_for(_visible_gap).over([gaps, rough, position, eps])
+        return total_of(running_sum(gaps, inclusive=True), 0, x.dtype)
+
+    def inverse(self, y: ArrayLike) -> Variable:
+        y = self._read(y, "y")
+        previous = take(padded(y, at_start=True), slice(None, -1), -1)
+        return node_for(_ordered_inverse).over([y, previous, counting(y, 0, y.shape[-1])])
+
+    def log_det_jacobian(self, x: ArrayLike) -> Variable:
+        x = self._read(x)
+        return node_for(_ordered_log_det).over([x, counting(x, 0, x.shape[-1])], summed_axes=1)
