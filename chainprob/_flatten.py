@@ -88,8 +88,8 @@ class Layout:
 
     def __init__(self, leaves: Sequence[Any], structure: _nesting.Structure):
         self.structure = structure
-        arrays = list(map(_nesting.as_array, leaves, structure.paths))
-        self.device = _common_device(leaves, arrays, structure.paths)
+        arrays = structure.arrays(leaves)
+        self.device = _common_device(leaves, arrays, structure)
         # Python numbers and integers have no float type of their own: they take the vector's.
         own = [
             array.dtype.newbyteorder("=")
@@ -108,10 +108,8 @@ class Layout:
     def join(self, leaves: Sequence[Any]) -> Array | chainer.Variable:
         """Returns the vector of `leaves`: a Variable if any of them is one."""
         inputs = [
-            leaf
-            if isinstance(leaf, chainer.Variable)
-            else self.device.send(_nesting.as_array(leaf, path))
-            for leaf, path in zip(leaves, self.structure.paths, strict=True)
+            leaf if isinstance(leaf, chainer.Variable) else self.device.send(array)
+            for leaf, array in zip(leaves, self.structure.arrays(leaves), strict=True)
         ]
         with chainer.using_device(self.device):
             if any(isinstance(x, chainer.Variable) for x in inputs):
@@ -122,12 +120,12 @@ class Layout:
         """Returns the leaves in `vector`: Variables if it is one."""
         if not _nesting.is_array(vector):
             raise TypeError(
-                f"the vector must be an array or a Variable, not {type(vector).__name__}"
+                f"unflatten: the vector must be an array or a Variable, not {type(vector).__name__}"
             )
-        array = _nesting.as_array(vector, "the vector")
+        array = _nesting.as_array(vector, "unflatten: the vector")
         if array.shape != self.whole.shape:
             raise ValueError(
-                f"expected a vector of shape {self.whole.shape}, got shape {array.shape}"
+                f"unflatten: expected a vector of shape {self.whole.shape}, got shape {array.shape}"
                 + self._where_it_ends(array.shape)
             )
         if isinstance(vector, chainer.Variable) and self.slots:
@@ -148,15 +146,20 @@ class Layout:
         return f": {shape[0] - self.whole.stop} left over after {self.structure.paths[-1]}"
 
 
-def _common_device(leaves: Sequence[Any], arrays: Sequence[Array], paths: Sequence[str]) -> Any:
+def _common_device(
+    leaves: Sequence[Any], arrays: Sequence[Array], structure: _nesting.Structure
+) -> Any:
     common, first = chainer.backend.CpuDevice(), None
-    for leaf, array, path in zip(leaves, arrays, paths, strict=True):
+    for leaf, array, path in zip(leaves, arrays, structure.paths, strict=True):
         if _nesting.is_array(leaf):
             device = chainer.backend.get_device_from_array(array)
             if first is None:
                 common, first = device, path
             elif device != common:
-                raise ValueError(f"{first} is on {common.name} but {path} is on {device.name}")
+                raise ValueError(
+                    f"{structure.caller}: {first} is on {common.name} but {path} is on "
+                    f"{device.name}; move them to one device"
+                )
     return common
 
 
@@ -192,12 +195,12 @@ def flatten_func(
         ``(flat_func, unflatten, flat_example)``. ``flat_func(v, *args, **kwargs)`` is the flattened
         result of ``func(unflatten(v), *args, **kwargs)``; a scalar result has shape ``(1,)``.
     """
-    leaves, structure = _nesting.split(example, "example")
+    leaves, structure = _nesting.split(example, "example", "flatten_func")
     layout = Layout(leaves, structure)
 
     def flat_func(vector: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = func(layout.unflatten(vector), *args, **kwargs)
-        outputs, output_structure = _nesting.split(result, "output")
+        outputs, output_structure = _nesting.split(result, "output", "flatten_func")
         return Layout(outputs, output_structure).join(outputs)
 
     return flat_func, layout.unflatten, layout.join(leaves)

@@ -25,11 +25,19 @@ class _Container(NamedTuple):
 class Structure:
     """Where the leaves of a nested value sit. `split` makes one."""
 
+    #: The public function that errors are reported under.
+    caller = "flatten"
+
     def __init__(self, root: _Container | int, paths: list[str], owners: dict[int, list[Any]]):
         self._root = root
         self.paths = paths
         #: For each leaf that belongs to a Link, the Parameters that hold it: several if tied.
         self.owners = owners
+
+    def arrays(self, leaves: Sequence[Any]) -> list[Array]:
+        """Returns the numbers in each of `leaves`, or raises an error that names the bad one."""
+        pairs = zip(leaves, self.paths, strict=True)
+        return [as_array(leaf, f"{self.caller}: {path}") for leaf, path in pairs]
 
     def rebuild(
         self, leaves: Sequence[Any], links: Literal["copy", "same", "dict"] = "copy"
@@ -46,27 +54,7 @@ class Structure:
                 if not isinstance(leaf, chainer.Variable):
                     leaf = chainer.Parameter(leaf, name=params[0].name)
                 memo.update((id(param), leaf) for param in params)
-
-        def build(node: _Container | int) -> Any:
-            if isinstance(node, int):
-                return leaves[node]
-            template = node.template
-            is_link = isinstance(template, chainer.Link)
-            if is_link and links != "dict":
-                return template if links == "same" else _copy_link(template, memo)
-            items = {key: build(child) for key, child in node.children.items()}
-            if is_link:
-                return items
-            if isinstance(template, dict):
-                result = copy.copy(template)
-                for key, item in items.items():
-                    result[key] = item
-                return result
-            if hasattr(template, "_fields"):
-                return template._make(items.values())
-            return template(items.values())
-
-        return build(self._root)
+        return _build(self._root, leaves, links, memo)
 
     def outline(self) -> Iterator[tuple[str, str]]:
         """Yields the path and a description of every container and leaf, parents first."""
@@ -97,43 +85,56 @@ class Structure:
                 stack.extend(reversed(node.children.values()))
 
 
-def split(value: Any, name: str) -> tuple[list[Any], Structure]:
-    """Returns the leaves of `value`, whatever their types, and paths that start with `name`."""
-    leaves: list[Any] = []
-    paths: list[str] = []
-    owners: dict[int, list[Any]] = {}
-    leaf_of_array: dict[int, int] = {}
-    ancestors: dict[int, str] = {}
+# Neither walk is a nested function. One that calls itself is a reference cycle, and would keep the
+# leaves and their graphs alive until the garbage collector next ran.
+def _build(node: _Container | int, leaves: Sequence[Any], links: str, memo: dict[int, Any]) -> Any:
+    if isinstance(node, int):
+        return leaves[node]
+    template = node.template
+    is_link = isinstance(template, chainer.Link)
+    if is_link and links != "dict":
+        return template if links == "same" else _copy_link(template, memo)
+    items = {key: _build(child, leaves, links, memo) for key, child in node.children.items()}
+    if is_link:
+        return items
+    if isinstance(template, dict):
+        result = copy.copy(template)
+        for key, item in items.items():
+            result[key] = item
+        return result
+    if hasattr(template, "_fields"):
+        return template._make(items.values())
+    return template(items.values())
 
-    def add_leaf(leaf: Any, path: str) -> int:
-        leaves.append(leaf)
-        paths.append(path)
-        return len(leaves) - 1
 
-    def add_parameter(param: chainer.Variable, path: str) -> int:
-        # Parameters over one array are tied: an optimizer cannot move one without the other.
-        key = id(as_array(param, path))
-        if key not in leaf_of_array:
-            leaf_of_array[key] = add_leaf(param, path)
-        tied = owners.setdefault(leaf_of_array[key], [])
-        if not any(param is other for other in tied):
-            tied.append(param)
-        return leaf_of_array[key]
+class _Splitter:
+    """Gathers the leaves of one value."""
 
-    def visit(node: Any, path: str) -> _Container | int:
+    def __init__(self, caller: str) -> None:
+        self.caller = caller
+        self.leaves: list[Any] = []
+        self.paths: list[str] = []
+        self.owners: dict[int, list[Any]] = {}
+        self._leaf_of_array: dict[int, int] = {}
+        self._ancestors: dict[int, str] = {}
+
+    def visit(self, node: Any, path: str) -> _Container | int:
         if isinstance(node, chainer.Link):
             params = sorted(node.namedparams(), key=lambda item: item[0])
             return _Container(
-                path, node, {k: add_parameter(p, f"{path}[{k!r}]") for k, p in params}
+                path, node, {k: self._add_parameter(p, f"{path}[{k!r}]") for k, p in params}
             )
         if not isinstance(node, tuple | list | dict):
-            return add_leaf(node, path)
-        if id(node) in ancestors:
-            raise ValueError(f"{ancestors[id(node)]} contains itself, at {path}")
-        ancestors[id(node)] = path
+            return self._add_leaf(node, path)
+        if id(node) in self._ancestors:
+            raise ValueError(
+                f"{self.caller}: {self._ancestors[id(node)]} contains itself, at {path}"
+            )
+        self._ancestors[id(node)] = path
         template: Any = type(node)
         if isinstance(node, dict):
-            children = {k: visit(node[k], f"{path}[{k!r}]") for k in _sorted_keys(node, path)}
+            keys = self._sorted_keys(node, path)
+            children = {k: self.visit(node[k], f"{path}[{k!r}]") for k in keys}
             # A copy keeps the subclass, the key order and a defaultdict's factory.
             template = copy.copy(node)
             for key in children:
@@ -141,22 +142,44 @@ def split(value: Any, name: str) -> tuple[list[Any], Structure]:
         else:
             fields = getattr(node, "_fields", None)
             children = {
-                i: visit(item, f"{path}.{fields[i]}" if fields else f"{path}[{i}]")
+                i: self.visit(item, f"{path}.{fields[i]}" if fields else f"{path}[{i}]")
                 for i, item in enumerate(node)
             }
-        del ancestors[id(node)]
+        del self._ancestors[id(node)]
         return _Container(path, template, children)
 
-    return leaves, Structure(visit(value, name), paths, owners)
+    def _add_leaf(self, leaf: Any, path: str) -> int:
+        self.leaves.append(leaf)
+        self.paths.append(path)
+        return len(self.leaves) - 1
+
+    def _add_parameter(self, param: chainer.Variable, path: str) -> int:
+        # Parameters over one array are tied: an optimizer cannot move one without the other.
+        key = id(as_array(param, f"{self.caller}: {path}"))
+        if key not in self._leaf_of_array:
+            self._leaf_of_array[key] = self._add_leaf(param, path)
+        tied = self.owners.setdefault(self._leaf_of_array[key], [])
+        if not any(param is other for other in tied):
+            tied.append(param)
+        return self._leaf_of_array[key]
+
+    def _sorted_keys(self, mapping: dict[Any, Any], path: str) -> list[Any]:
+        with contextlib.suppress(TypeError):
+            return sorted(mapping)
+        try:
+            return sorted(mapping, key=lambda key: (type(key).__name__, key))
+        except TypeError as error:
+            raise TypeError(
+                f"{self.caller}: the keys of {path} cannot be sorted: {error}"
+            ) from None
 
 
-def _sorted_keys(mapping: dict[Any, Any], path: str) -> list[Any]:
-    with contextlib.suppress(TypeError):
-        return sorted(mapping)
-    try:
-        return sorted(mapping, key=lambda key: (type(key).__name__, key))
-    except TypeError as error:
-        raise TypeError(f"the keys of {path} cannot be sorted: {error}") from None
+def split(value: Any, name: str, caller: str = Structure.caller) -> tuple[list[Any], Structure]:
+    """Returns the leaves of `value`, whatever their types, and paths that start with `name`."""
+    splitter = _Splitter(caller)
+    structure = Structure(splitter.visit(value, name), splitter.paths, splitter.owners)
+    structure.caller = caller
+    return splitter.leaves, structure
 
 
 def _copy_link(link: chainer.Link, memo: dict[int, Any]) -> chainer.Link:
@@ -176,26 +199,26 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, (chainer.Variable, *chainer.get_array_types()))
 
 
-def as_array(leaf: Any, path: str) -> Array:
-    """Returns the real numbers in `leaf` as an array, without a copy where it holds one."""
+def as_array(leaf: Any, what: str) -> Array:
+    """Returns the real numbers in `leaf`, which `what` names in errors, without a copy."""
     array = leaf
     if isinstance(leaf, chainer.Variable):
         array = leaf.array
         if array is None:
-            raise ValueError(f"{path} is not initialized; run its Link forward once first")
+            raise ValueError(f"{what} is not initialized; run its Link forward once first")
     if isinstance(array, numpy.ma.MaskedArray):
-        raise TypeError(f"{path} is a masked array; fill in or drop the masked elements first")
+        raise TypeError(f"{what} is a masked array; fill in or drop the masked elements first")
     if isinstance(array, numpy.ndarray | numpy.generic):
         array = numpy.asarray(array)
     elif isinstance(array, numbers.Real):
         return numpy.asarray(float(array))
     elif not is_array(array):
         raise TypeError(
-            f"{path} has type {type(leaf).__name__}; expected an array, a Variable, a real "
+            f"{what} has type {type(leaf).__name__}; expected an array, a Variable, a real "
             "number, a Link, or a tuple, list or dict of those"
         )
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"{path} has dtype {array.dtype}; only real numbers are supported")
+        raise TypeError(f"{what} has dtype {array.dtype}; only real numbers are supported")
     return array
 
 

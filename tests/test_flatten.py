@@ -1,4 +1,7 @@
 import collections
+import gc
+import sys
+import weakref
 
 import chainer
 import chainer.functions as F
@@ -114,6 +117,34 @@ def test_each_direction_and_each_backward_is_one_node():
     assert labels == ["Flatten", "Unflatten", "Flatten", "Unflatten"]
 
 
+def test_the_number_of_calls_is_linear_in_the_number_of_leaves():
+    def calls(count):
+        xs, events = {f"w{i}": chainer.Variable(np.ones(2)) for i in range(count)}, []
+        previous = sys.getprofile()
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        try:
+            vector, unflatten = flatten(xs)
+            chainer.grad(list(unflatten(vector).values()), list(xs.values()))
+        finally:
+            sys.setprofile(previous)
+        return len(events)
+
+    assert calls(300) < 10 * calls(30)
+
+
+def test_leaves_are_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        value = {"w": [np.ones(2)]}
+        vector, unflatten = flatten(value)
+        back = unflatten(vector)
+        given, made = weakref.ref(value["w"][0]), weakref.ref(back["w"][0])
+        del value, back
+        assert (given() is None, made() is None) == (True, True)
+    finally:
+        gc.enable()
+
+
 class Model(chainer.Chain):
     def __init__(self):
         super().__init__()
@@ -173,7 +204,7 @@ def test_flatten_func():
     ],
 )
 def test_a_bad_leaf_is_named(leaf, error, message):
-    with pytest.raises(error, match=r"value\['p'\]\.right.*" + message):
+    with pytest.raises(error, match=r"^flatten: .*value\['p'\]\.right.*" + message):
         flatten({"p": Pair(1.0, leaf)})
 
 
