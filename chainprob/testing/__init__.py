@@ -1,4 +1,4 @@
-"""Tools that find wrong gradients, on NumPy and CuPy."""
+"""Checks of gradients, nested values and whole distributions, on NumPy and CuPy."""
 
 from chainprob.testing._distribution import check_distribution
 from chainprob.testing._equivalence import check_equivalent

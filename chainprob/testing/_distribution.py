@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+import numbers
 from typing import Any
 
 import chainer
@@ -13,11 +12,11 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
-from chainprob._cache import reachable
 from chainprob._distribution import draw
-from chainprob.distributions._parametric import Parametric
 from chainprob.testing import _fit
 from chainprob.testing._gradients import check_grads
+from chainprob.testing._options import check_order
+from chainprob.testing._parametrise import DATA, parametrise
 
 _MOMENTS = ("mean", "variance", "stddev", "mode")
 _TAILS = ("cdf", "log_cdf", "survival_function", "log_survival_function")
@@ -44,12 +43,18 @@ def check_distribution(
     Raises:
         AssertionError: Naming the class, the check and the numbers that disagree.
     """
+    caller = "check_distribution"
     if not isinstance(dist, chainer.Distribution):
-        raise TypeError(f"check_distribution takes a distribution, not {type(dist).__name__}")
+        raise TypeError(f"{caller}: dist must be a distribution, not {type(dist).__name__}")
+    if not isinstance(samples, numbers.Integral):
+        raise TypeError(f"{caller}: samples must be an int, not {samples!r}")
     if samples < 1000:
-        raise ValueError(f"the statistical checks need at least 1000 samples, not {samples}")
+        raise ValueError(
+            f"{caller}: the statistical checks need at least 1000 samples, not {samples}"
+        )
+    check_order(caller, order)
     rng = dist.xp.random.default_rng(seed)
-    leaves, rebuild = _parametrise(dist)
+    leaves, rebuild = parametrise(dist)
     try:
         with np.errstate(all="ignore"):
             _check_shapes(dist, rng)
@@ -74,44 +79,9 @@ def _host(value: Any) -> np.ndarray:
     return np.asarray(cuda.to_cpu(value.array if isinstance(value, Variable) else value))
 
 
-def _parametrise(dist: Any) -> tuple[dict[str, Variable], Callable[[dict[str, Variable]], Any]]:
-    """Return float64 copies of the parameters, and a function that builds ``dist`` on others."""
-    found = list(reachable(dist))
-    places: dict[int, tuple[str, Any, Any]] = {}
-    owned: set[int] = set()
-    for _, value in found:
-        if isinstance(value, Parametric):
-            held = value._parameters
-            owned |= {id(item) for _, item in reachable(held)}
-            for name, given in held.given.items():
-                source = given if isinstance(given, Variable) else given.array
-                array = _arrays.as_float(given, np.dtype(np.float64), held.device).array
-                places[id(source)] = name, array, value.arg_constraints[name]
-    constants: dict[int, Any] = {}
-    for name, value in found:
-        if id(value) not in owned and getattr(value, "dtype", np.dtype(int)).kind == "f":
-            if isinstance(value, Variable):
-                places[id(value)] = name.lstrip("_"), value.array, None
-            else:
-                constants[id(value)] = value.astype(np.float64)
-
-    leaves: dict[str, Variable] = {}
-    slots = {}
-    for key, (name, array, constraint) in places.items():
-        leaf = Variable(array.astype(np.float64))
-        if constraint is not None and constraint.discrete:
-            constants[key] = leaf
-        else:
-            label = f"{name} #{len(leaves)}" if name in leaves else name
-            leaves[label], slots[label] = leaf, (key, constraint)
-
-    def rebuild(values: dict[str, Variable]) -> Any:
-        memo = dict(constants)
-        for label, (key, constraint) in slots.items():
-            memo[key] = constraint.retract(values[label]) if constraint else values[label]
-        return copy.deepcopy(dist, memo)
-
-    return leaves, rebuild
+def _is_whole(x: Any) -> bool:
+    draws = _host(x)
+    return x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
 
 
 def _expect_shape(what: str, value: Any, shape: tuple[int, ...]) -> None:
@@ -152,7 +122,7 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
         _fit.check_average("variance", squares, variance)
 
     device = _arrays.device_of(x)
-    discrete = x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
+    discrete = _is_whole(x)
     for member in list(np.ndindex(*dist.batch_shape))[:_MEMBERS]:
         index = (slice(None), *member)
 
@@ -173,8 +143,7 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
 def _check_gradients(leaves: dict[str, Variable], rebuild: Any, x: Any, order: int) -> None:
     dist = rebuild(leaves)
     domain = getattr(dist, "domain", None)
-    draws = _host(x)
-    fixed = x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
+    fixed = _is_whole(x)
     retract = domain.retract if domain is not None else lambda value: value
     if getattr(dist, "is_circular", False):  # keep clear of where the cdf ends
         x = dist.mean.array + 0.3 * x
@@ -188,9 +157,9 @@ def _check_gradients(leaves: dict[str, Variable], rebuild: Any, x: Any, order: i
             member = getattr(rebuild(values), name)
             if not data:
                 return member
-            return member(retract(values["x"]) if "x" in values else x)
+            return member(retract(values[DATA]) if DATA in values else x)
 
-        arguments = {**leaves, "x": x} if takes_data and not fixed else leaves
+        arguments = {**leaves, DATA: x} if takes_data and not fixed else leaves
         try:
             if arguments:
                 check_grads(evaluate, arguments, order=order)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy
 
 from chainprob import _nesting
+from chainprob.testing._options import check_tolerances
+
+_CALLER = "check_equivalent"
 
 
 def check_equivalent(
@@ -30,9 +32,9 @@ def check_equivalent(
     Raises:
         AssertionError: Naming the path, the worst index and both values there.
     """
-    check_tolerances(rtol=rtol, atol=atol)
-    a_leaves, a_structure = _nesting.split(a, name)
-    b_leaves, b_structure = _nesting.split(b, name)
+    check_tolerances(_CALLER, rtol=rtol, atol=atol)
+    a_leaves, a_structure = _nesting.split(a, name, _CALLER)
+    b_leaves, b_structure = _nesting.split(b, name, _CALLER)
     for (path, left), (_, right) in zip(a_structure.outline(), b_structure.outline(), strict=True):
         if left != right:
             raise AssertionError(f"{path} differs in structure: {left} against {right}")
@@ -40,13 +42,6 @@ def check_equivalent(
     a_order, b_order = a_structure.leaf_order(), b_structure.leaf_order()
     for i, j in zip(a_order, b_order, strict=True):
         _check_leaf(a_leaves[i], b_leaves[j], a_structure.paths[i], rtol, atol)
-
-
-def check_tolerances(**tolerances: float) -> None:
-    """Rejects tolerances under which a check would always pass, or always fail."""
-    for name, value in tolerances.items():
-        if not 0 <= value < math.inf:
-            raise ValueError(f"{name} must be finite and at least 0, got {value}")
 
 
 def index_of(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -59,7 +54,7 @@ def _check_leaf(a: Any, b: Any, path: str, rtol: float, atol: float) -> None:
         if a is not b:
             raise AssertionError(f"{path} is None only in the {'first' if a is None else 'second'}")
         return
-    a, b = (_nesting.to_host(_nesting.as_array(leaf, path)) for leaf in (a, b))
+    a, b = (_nesting.to_host(_nesting.as_array(leaf, f"{_CALLER}: {path}")) for leaf in (a, b))
     shape = a.shape
     if shape != b.shape:
         raise AssertionError(f"{path} differs in shape: {shape} against {b.shape}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy
 from numpy import ndarray
 
 from chainprob.testing import _diagnosis
+from chainprob.testing._arguments import Arguments
 from chainprob.testing._differences import Line, Slope, confirms
-from chainprob.testing._equivalence import check_tolerances
-from chainprob.testing._target import RTOL, Arguments, Port, Target, check_call, random_weights
+from chainprob.testing._options import check_call, check_order, check_tolerances
+from chainprob.testing._target import RTOL, Port, Target, random_weights
 
 _ROWS = 64  # Backward passes per output array. A larger array shares them among its elements.
 _EVIDENCE = 16  # Wrong input elements to measure carefully before reporting.
@@ -32,8 +32,8 @@ def numerical_grad(f: Callable[..., Any], *args: Any, step: float | None = None)
         A tuple shaped like `args`, of float64 arrays. It holds a dict keyed by parameter name for a
         Link, ``None`` for an integer or boolean array, and NaN where `f` has no derivative.
     """
-    check_call(f, args, step)
-    arguments = Arguments(args, "args")
+    check_call("numerical_grad", f, args, step)
+    arguments = Arguments("numerical_grad", args, "args")
     grads: list[Any] = [None] * len(arguments.leaves)
     with numpy.errstate(all="ignore"):
         target = arguments.target(lambda value: f(*value), variables=False)
@@ -79,13 +79,13 @@ def check_grads(
     Raises:
         AssertionError: If a gradient is wrong, missing or NaN, or `f` has no derivative there.
     """
-    check_call(f, args, step)
-    check_tolerances(rtol=rtol, atol=atol)
-    if not isinstance(order, numbers.Integral) or order < 1:
-        raise ValueError(f"order must be a positive integer, got {order!r}")
+    caller = "check_grads"
+    check_call(caller, f, args, step)
+    check_tolerances(caller, rtol=rtol, atol=atol)
+    check_order(caller, order)
     rng = numpy.random.default_rng(0)
     with numpy.errstate(all="ignore"):
-        target = Arguments(args, "args").target(lambda value: f(*value))
+        target = Arguments(caller, args, "args").target(lambda value: f(*value))
         given = len(target.inputs)
         _JacobianCheck(target, rng, rtol, atol, step).run(given)
         for reached in range(2, order + 1):

@@ -10,9 +10,10 @@ import numpy
 
 from chainprob import _nesting
 from chainprob.testing import _diagnosis
+from chainprob.testing._arguments import Arguments
 from chainprob.testing._differences import Slope, confirms
-from chainprob.testing._equivalence import check_tolerances
-from chainprob.testing._target import RTOL, Arguments, Target, check_call, random_weights
+from chainprob.testing._options import check_call, check_tolerances
+from chainprob.testing._target import RTOL, Target, random_weights
 
 
 def quick_grad_check(
@@ -44,14 +45,17 @@ def quick_grad_check(
     Raises:
         AssertionError: If the gradient is wrong, missing or NaN.
     """
-    check_call(f, (x,), None)
-    check_tolerances(rtol=rtol, atol=atol)
+    caller = "quick_grad_check"
+    check_call(caller, f, (x,), None)
+    check_tolerances(caller, rtol=rtol, atol=atol)
     if not isinstance(extra_args, tuple | list):
-        raise TypeError(f"extra_args must be a tuple or a list, not {type(extra_args).__name__}")
+        raise TypeError(
+            f"{caller}: extra_args must be a tuple or a list, not {type(extra_args).__name__}"
+        )
     if not hasattr(rng, "uniform"):
         rng = numpy.random.default_rng(0 if rng is None else rng)
     options = dict(kwargs or {})
-    arguments = Arguments(x, "x")
+    arguments = Arguments(caller, x, "x")
     wide_args = [_widen(arg) for arg in extra_args]
     wide_options = {key: _widen(arg) for key, arg in options.items()}
     with numpy.errstate(all="ignore"):
@@ -60,7 +64,7 @@ def quick_grad_check(
         except (chainer.utils.type_check.InvalidType, TypeError, ValueError):
             if min(dtype.itemsize for dtype in arguments.dtypes) != 4:
                 raise
-            narrow = Arguments(x, "x", widen=False)
+            narrow = Arguments(caller, x, "x", widen=False)
             target = narrow.target(lambda value: f(value, *extra_args, **options))
         _check_direction(target, rng, rtol, atol)
 

@@ -45,8 +45,8 @@ Runner = Callable[[Sequence[ndarray]], contextlib.AbstractContextManager[Call]]
 class Target:
     """A function under test, evaluated once at the point `inputs`."""
 
-    def __init__(self, run: Runner, inputs: list[Port]):
-        self.run = run
+    def __init__(self, caller: str, run: Runner, inputs: list[Port]):
+        self.caller, self.run = caller, run
         self.inputs = inputs
         self.point = [port.value for port in inputs]
         with run(self.point) as call:
@@ -63,7 +63,7 @@ class Target:
 
     def _check_point(self) -> None:
         if self.y.size == 0:
-            raise ValueError("the function returned no numbers, so there is nothing to check")
+            raise ValueError(f"{self.caller}: f returned no numbers, so there is nothing to check")
         for port in self.outputs:
             nans = numpy.flatnonzero(numpy.isnan(port.value))
             if nans.size:
@@ -74,7 +74,7 @@ class Target:
         size = abs(self.y[numpy.isfinite(self.y)]).max(initial=0)
         if not ((again == self.y) | (abs(again - self.y) <= 1000 * self.eps * size)).all():
             raise ValueError(
-                "the function gave two different results for the same arguments; "
+                f"{self.caller}: f gave two different results for the same arguments; "
                 "if it draws random numbers, seed a new generator inside it"
             ) from self.refusal
 
@@ -163,94 +163,7 @@ class Target:
                 paths = [f"the gradient of {port.path}" for port in self.inputs]
                 yield Call(call.holders + [[g] for g in given], outputs, paths)
 
-        return Target(run, self.inputs + upstream)
-
-
-class Arguments:
-    """A nested value, split into the float leaves to differentiate and constants.
-
-    Args:
-        value: The nested value.
-        name: What its paths start with.
-        widen: Whether to work in float64, rather than in each leaf's own dtype.
-    """
-
-    def __init__(self, value: Any, name: str, widen: bool = True):
-        self.leaves, self.structure = _nesting.split(value, name)
-        self.widen = widen
-        arrays = list(map(_nesting.as_array, self.leaves, self.structure.paths))
-        placed = [a for a, x in zip(arrays, self.leaves, strict=True) if _nesting.is_array(x)]
-        self.device = chainer.backend.get_device_from_array(*placed)
-        floats = {a.dtype.newbyteorder("=") for a in placed if a.dtype.kind == "f"}
-        self.dtypes = floats or {numpy.dtype(numpy.float64)}
-        self.ports: dict[int, Port] = {}
-        for i, (leaf, array) in enumerate(zip(self.leaves, arrays, strict=True)):
-            if _nesting.is_array(leaf):
-                if array.dtype.kind != "f":
-                    continue
-                device = chainer.backend.get_device_from_array(array)
-                dtype = array.dtype.newbyteorder("=")
-            elif isinstance(leaf, bool | numpy.bool_):
-                continue
-            else:
-                device, dtype = self.device, numpy.result_type(*self.dtypes)
-            host = _nesting.to_host(array).astype(numpy.float64 if widen else dtype, order="C")
-            self.ports[i] = Port(self.structure.paths[i], host, device)
-        if not any(port.value.size for port in self.ports.values()):
-            raise ValueError(
-                f"{name} holds nothing to differentiate: give at least one float array, Variable "
-                "or Python number (integer and boolean arrays are held constant)"
-            )
-
-    def target(self, f: Callable[[Any], Any], variables: bool = True) -> Target:
-        """Returns `f` at this point. Unless `variables`, only Variables reach it as Variables."""
-        random_state = numpy.random.get_state(legacy=False)
-        dtype = numpy.dtype(numpy.float64) if self.widen else chainer.config.dtype
-
-        @contextlib.contextmanager
-        def run(point: Sequence[ndarray]) -> Iterator[Call]:
-            with contextlib.ExitStack() as stack:
-                stack.enter_context(chainer.using_device(self.device))
-                stack.enter_context(chainer.force_backprop_mode())
-                stack.enter_context(chainer.using_config("dtype", dtype))
-                # Every call then sees the same draws, and so does the caller afterwards.
-                stack.callback(numpy.random.set_state, random_state)
-                value, holders = stack.enter_context(
-                    _nesting.substitute(self.structure, self._fresh(point, variables), self.widen)
-                )
-                leaves, structure = _nesting.split(f(value), "output")
-                arrays = map(_nesting.as_array, leaves, structure.paths)
-                outputs = [
-                    y if isinstance(y, chainer.Variable) else chainer.as_variable(array)
-                    for y, array in zip(leaves, arrays, strict=True)
-                ]
-                yield Call([holders[i] for i in self.ports], outputs, structure.paths)
-
-        return Target(run, list(self.ports.values()))
-
-    def _fresh(self, point: Sequence[ndarray], variables: bool) -> list[Any]:
-        """Returns new copies of all leaves, so that a function which writes into one harms none."""
-        values = dict(zip(self.ports, point, strict=True))
-        leaves = []
-        for i, leaf in enumerate(self.leaves):
-            wrap = isinstance(leaf, chainer.Variable)
-            if i in values:
-                new = self.ports[i].device.send(values[i].copy())
-                wrap = wrap or variables
-            else:
-                new = chainer.as_array(leaf).copy() if _nesting.is_array(leaf) else leaf
-            leaves.append(chainer.Variable(new, requires_grad=i in values) if wrap else new)
-        return leaves
-
-
-def check_call(f: Any, args: tuple[Any, ...], step: float | None) -> None:
-    """Rejects a call that could check nothing."""
-    if not callable(f):
-        raise TypeError(f"f must be callable, not {type(f).__name__}")
-    if not args:
-        raise ValueError("no arguments were given for f, so there is nothing to differentiate")
-    if step is not None and not 0 < step < math.inf:
-        raise ValueError(f"step must be finite and positive, got {step}")
+        return Target(self.caller, run, self.inputs + upstream)
 
 
 def join(arrays: Sequence[ndarray]) -> ndarray:

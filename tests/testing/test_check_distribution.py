@@ -82,6 +82,37 @@ def test_faults_are_caught(cls, message):
         check_distribution(cls())
 
 
+def test_a_parameter_named_x_is_not_taken_for_the_data():
+    class Shifted(chainprob.Distribution):
+        def __init__(self, detached):
+            self.x, self.detached = leaf(1, float), detached
+
+        def sample_n(self, n):
+            return self.x.array + np.random.standard_normal(n)
+
+        def log_prob(self, x):
+            centre = self.x.array if self.detached else self.x
+            return -0.5 * (chainer.as_variable(x) - centre) ** 2 - 0.5 * np.log(2 * np.pi)
+
+    check_distribution(Shifted(detached=False), samples=1000)
+    with pytest.raises(AssertionError, match=r"gradient of log_prob is wrong.*'x #0'.* missing"):
+        check_distribution(Shifted(detached=True), samples=1000)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"dist": D.Normal}, TypeError, "dist must be a distribution"),
+        ({"samples": 2e3}, TypeError, "samples must be an int, not 2000.0"),
+        ({"samples": 10}, ValueError, "at least 1000"),
+        ({"order": 0}, ValueError, "order must be a positive integer, not 0"),
+    ],
+)
+def test_bad_options(options, error, message):
+    with pytest.raises(error, match=f"^check_distribution: .*{message}"):
+        check_distribution(**{"dist": Bare(), **options})
+
+
 def test_discrete_faults_with_no_moments_to_betray_them():
     class Die(chainprob.Distribution):
         def __init__(self, weights, mass):
