@@ -1,60 +1,71 @@
 """Train a variational autoencoder on scikit-learn's handwritten digits.
 
-Prints the held-out ELBO beside an independent-pixel baseline, and saves a picture of
-reconstructions and samples.
+Prints held-out bounds on the log-likelihood beside an independent-pixel baseline, and saves a
+picture of reconstructions and samples. For data-parallel training, run
+"mpiexec -n 2 python examples/vae.py --distributed".
 """
 
 import argparse
+import sys
 from pathlib import Path
 
+import _snapshot
 import chainer
 import chainer.functions as F
 import chainer.links as L
 import numpy as np
-from chainer import training
-from chainer.training import extensions
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
-import chainprob
 import chainprob.distributions as D
+from chainprob.estimators import elbo, importance_weighted_bound
 
-PIXELS, HIDDEN, LATENT = 64, 128, 8
+PIXELS, HIDDEN, REALS, BITS = 64, 128, 8, 16
 BATCH, DRAWS = 64, 8  # 64 images x 8 draws x 64 pixels is enough for the compiled kernel
 HELD_OUT = 320
+TEMPERATURE = 0.5
+BOUNDS = {"elbo": elbo, "iwae": importance_weighted_bound}
 
 
 class VAE(chainer.Chain):
-    def __init__(self) -> None:
+    def __init__(self, latent: str = "normal") -> None:
         super().__init__()
+        self.latent = latent
+        size, self.outputs = (REALS, 2 * REALS) if latent == "normal" else (BITS, BITS)
         with self.init_scope():
             self.encoder = chainer.Sequential(
-                L.Linear(PIXELS, HIDDEN), F.relu, L.Linear(HIDDEN, 2 * LATENT)
+                L.Linear(PIXELS, HIDDEN), F.relu, L.Linear(HIDDEN, self.outputs)
             )
-            self.decoder_hidden = L.Linear(LATENT, HIDDEN)
+            self.decoder_hidden = L.Linear(size, HIDDEN)
             self.decoder_output = L.Linear(HIDDEN, PIXELS)
 
-    def posterior(self, x: np.ndarray) -> D.Independent:
-        loc, log_scale = F.split_axis(self.encoder(x), 2, axis=1)
-        return D.Independent(D.Normal(loc, log_scale=log_scale), 1)
+    def code(self, h: chainer.Variable) -> D.Independent:
+        """The estimators differentiate through draws if they can, else by the score function."""
+        if self.latent == "normal":
+            loc, log_scale = F.split_axis(h, 2, axis=-1)
+            return D.Independent(D.Normal(loc, log_scale=log_scale), 1)
+        if self.latent == "relaxed" and chainer.config.train:
+            return D.Independent(D.RelaxedBernoulli(TEMPERATURE, logit=h), 1)
+        return D.Independent(D.Bernoulli(logit=h), 1)
 
     def prior(self) -> D.Independent:
-        return D.Independent(D.Normal(self.xp.zeros(LATENT, np.float32), 1), 1)
+        return self.code(self.xp.zeros(self.outputs, np.float32))
+
+    def posterior(self, x: np.ndarray) -> D.Independent:
+        return self.code(self.encoder(x))
 
     def likelihood(self, z: chainer.Variable) -> D.Independent:
-        hidden = F.relu(self.decoder_hidden(z, n_batch_axes=z.ndim - 1))
+        hidden = F.relu(self.decoder_hidden(F.cast(z, np.float32), n_batch_axes=z.ndim - 1))
         logit = self.decoder_output(hidden, n_batch_axes=z.ndim - 1)
         return D.Independent(D.Bernoulli(logit=logit), 1)
 
-    def elbo(self, x: np.ndarray, draws: int) -> chainer.Variable:
-        posterior = self.posterior(x)
-        reconstruction = self.likelihood(posterior.sample(draws)).log_prob(x)
-        return F.mean(reconstruction) - F.mean(chainprob.kl_divergence(posterior, self.prior()))
+    def forward(self, x: np.ndarray, bound: str, draws: int, rng) -> chainer.Variable:
+        """A lower bound on the log-likelihood of each image."""
 
-    def forward(self, x: np.ndarray) -> chainer.Variable:
-        elbo = self.elbo(x, DRAWS)
-        chainer.report({"elbo": elbo}, self)
-        return -elbo
+        def log_joint(z: chainer.Variable) -> chainer.Variable:
+            return self.prior().log_prob(z) + self.likelihood(z).log_prob(x)
+
+        return BOUNDS[bound](log_joint, self.posterior(x), draws, rng)
 
 
 def binary_digits() -> tuple[np.ndarray, np.ndarray]:
@@ -68,64 +79,140 @@ def baseline(train: np.ndarray, test: np.ndarray) -> float:
     return float(pixels.log_prob(test).array.mean())
 
 
-def fit(model: VAE, train: np.ndarray, test: np.ndarray, epochs: int, out: Path) -> None:
-    optimizer = chainer.optimizers.Adam(alpha=2e-3).setup(model)
-    batches = chainer.iterators.SerialIterator(train, BATCH)
-    held_out = chainer.iterators.SerialIterator(test, BATCH, repeat=False, shuffle=False)
-    updater = training.updaters.StandardUpdater(batches, optimizer, device=model.device)
-    trainer = training.Trainer(updater, (epochs, "epoch"), out=str(out))
-    every = (max(1, epochs // 10), "epoch")
-    trainer.extend(extensions.Evaluator(held_out, model, device=model.device), trigger=every)
-    trainer.extend(extensions.LogReport(trigger=every))
-    columns = ["epoch", "main/elbo", "validation/main/elbo", "elapsed_time"]
-    trainer.extend(extensions.PrintReport(columns))
-    trainer.run()
+def stream(xp, seed: int, *key: int):
+    """An independent Generator for each key. The seed and the key are all of its state."""
+    (state,) = np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)
+    return xp.random.default_rng(int(state))
+
+
+def train_epoch(optimizer, train: np.ndarray, bound: str, seed: int, comm=None) -> float:
+    """All ranks shuffle alike, and each takes its share of a batch, with noise of its own."""
+    model, total = optimizer.target, 0
+    rank, ranks = (comm.rank, comm.size) if comm else (0, 1)
+    order = stream(np, seed, optimizer.epoch).permutation(len(train))
+    noise = stream(model.xp, seed, optimizer.epoch, rank)
+    batches = order[: len(train) - len(train) % BATCH].reshape(-1, BATCH)
+    for batch in batches:
+        x = model.device.send(train[batch[rank::ranks]])
+        # Scaled so that the mean over the ranks is the batch's, even if the shares are uneven.
+        loss = F.sum(model(x, bound, DRAWS, noise)) * (-ranks / BATCH)
+        model.cleargrads()
+        loss.backward()
+        if comm:
+            comm.multi_node_mean_grad(model)
+        optimizer.update()
+        total -= loss.array
+    optimizer.new_epoch()
+    return (comm.allreduce_obj(float(total)) if comm else float(total)) / ranks / len(batches)
+
+
+def held_out(model: VAE, test: np.ndarray, bound: str, draws: int) -> float:
+    with chainer.no_backprop_mode(), chainer.using_config("train", False):
+        return F.mean(model(model.device.send(test), bound, draws, stream(model.xp, 0))).item()
 
 
 def save_picture(model: VAE, images: np.ndarray, path: Path) -> None:
-    rows = {
-        "held-out digits": chainer.Variable(images),
-        "reconstructions": model.likelihood(model.posterior(images).mean).mean,
-        "samples from the prior": model.likelihood(model.prior().sample(len(images))).mean,
-    }
-    figure = Figure(figsize=(9, 3.3), layout="constrained")
+    rng = stream(model.xp, 0)
+    with chainer.no_backprop_mode(), chainer.using_config("train", False):
+        rows = {
+            "held-out digits": chainer.Variable(images),
+            "reconstructions": model.likelihood(model.posterior(images).mode).mean,
+            "samples from the prior": model.likelihood(model.prior().sample(len(images), rng)).mean,
+        }
+    figure = Figure(figsize=(9, 2.7), layout="constrained")
     for axes, (title, row) in zip(figure.subplots(len(rows)), rows.items(), strict=True):
         tiles = chainer.backends.cuda.to_cpu(row.array).reshape(-1, 8, 8)
         spaced = np.pad(tiles, ((0, 0), (0, 0), (1, 1)))
         axes.imshow(np.hstack(spaced), cmap="gray_r", vmin=0, vmax=1)
         axes.set_title(title, loc="left")
         axes.set_axis_off()
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=80)
 
 
-def main() -> None:
+def set_up() -> tuple:
+    """Read the flags. Returns them, the device, and a communicator or None."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="-1", help="a GPU's number, or -1 for the CPU")
-    parser.add_argument("--epochs", type=int, default=60)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("result"), help="where the picture goes")
-    args = parser.parse_args()
+    add = parser.add_argument
+    add("--device", default="-1", help="a GPU's number, or -1 for the CPU")
+    add("--epochs", type=int, default=60)
+    add("--seed", type=int, default=0)
+    add("--out", type=Path, default=Path("result"), help="where the picture and snapshot go")
+    add("--bound", choices=BOUNDS, default="elbo", help="iwae is the importance-weighted bound")
+    add(
+        "--latent",
+        choices=["normal", "discrete", "relaxed"],
+        default="normal",
+        help="discrete is bits trained by the score function, and relaxed by a relaxation",
+    )
+    add("--distributed", action="store_true", help="share each batch among MPI ranks")
+    add("--resume", action="store_true", help="go on from the snapshot in --out")
+    args, comm = parser.parse_args(), None
     if args.epochs < 1:
         parser.error("--epochs must be at least 1")
+    if not 0 <= args.seed < 2**32:
+        parser.error("--seed must be from 0 to 2**32 - 1")
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"cannot use {args.out} as the output folder: {error}")
     try:
         device = chainer.get_device(args.device)
         device.use()
     except (RuntimeError, ValueError) as error:
         parser.error(f"cannot use device {args.device} (a GPU needs a cuda extra): {error}")
-    np.random.seed(args.seed)
-    device.xp.random.seed(args.seed)
+    if args.distributed:
+        import chainermn
 
+        try:
+            comm = chainermn.create_communicator("naive" if device.xp is np else "pure_nccl")
+        except (ImportError, RuntimeError) as error:
+            parser.error(f"--distributed needs the mpi extra and an MPI, such as mpich: {error}")
+        chainermn.global_except_hook.add_hook()  # If one rank fails, stop them all.
+        if device.xp is not np:
+            device = chainer.get_device(device.device.id + comm.intra_rank)
+            device.use()
+    return args, device, comm
+
+
+def main() -> None:
+    args, device, comm = set_up()
+    leads = comm is None or comm.rank == 0
     train, test = binary_digits()
-    model = VAE()
+    np.random.seed(args.seed)  # Every rank starts from the same weights.
+    model = VAE(args.latent)
     model.to_device(device)
-    fit(model, train, test, args.epochs, args.out)
+    optimizer = chainer.optimizers.Adam(alpha=2e-3).setup(model)
 
-    with chainer.no_backprop_mode():
-        elbo = float(model.elbo(device.send(test), draws=100).array)
+    snapshot = args.out / "vae-snapshot.npz"
+    settings = {"seed": args.seed, "bound": args.bound, "latent": args.latent}
+    settings |= {"ranks": comm.size if comm else 1, "arrays": device.xp.__name__}
+    if args.resume:
+        try:
+            _snapshot.load(snapshot, optimizer, settings, comm)
+        except _snapshot.SnapshotError as error:
+            sys.exit(f"cannot resume: {error}" if leads else 1)
+        if leads:
+            print(f"resumed after epoch {optimizer.epoch}", flush=True)
+
+    while optimizer.epoch < args.epochs:
+        fit = train_epoch(optimizer, train, args.bound, args.seed, comm)
+        if leads:
+            _snapshot.save(snapshot, optimizer, settings)
+            if optimizer.epoch % max(1, args.epochs // 10) == 0:
+                unseen = held_out(model, test, args.bound, DRAWS)
+                scores = f"training {fit:.2f}  held-out {unseen:.2f}"
+                print(f"epoch {optimizer.epoch:3}  {scores}", flush=True)
+
+    if leads:
+        results = {
+            "held-out ELBO": held_out(model, test, "elbo", 100),
+            "held-out bound from 100 weighted draws": held_out(model, test, "iwae", 100),
+            "independent-pixel baseline": baseline(train, test),
+        }
+        for name, value in results.items():
+            print(f"{name + ':':40} {value:.2f} nats per image")
         save_picture(model, device.send(test[:14]), args.out / "vae.png")
-    print(f"held-out ELBO:              {elbo:.2f} nats per image")
-    print(f"independent-pixel baseline: {baseline(train, test):.2f} nats per image")
-    print(f"picture: {args.out / 'vae.png'}")
+        print(f"picture: {args.out / 'vae.png'}")
 
 
 if __name__ == "__main__":

@@ -168,7 +168,8 @@ def check_imports(box: Sandbox, bundled: bool) -> None:
 def check_example(box: Sandbox, arguments: list[str]) -> None:
     # Installed only now, so that the extra cannot hide a requirement missing from a plain install.
     box.install(*box.run(box.python, "-c", EXAMPLE_REQUIREMENTS).stdout.splitlines())
-    shutil.copy(box.source / "examples" / "vae.py", box.work)
+    for script in (box.source / "examples").glob("*.py"):
+        shutil.copy(script, box.work)
     box.run(box.python, "vae.py", *arguments)
 
 

@@ -1,0 +1,100 @@
+"""What each rank does for test_distributed.py: ``two_ranks.py FOLDER EPOCHS``."""
+
+import pickle
+import sys
+from pathlib import Path
+from unittest import mock
+
+import chainer
+import chainer.functions as F
+import numpy as np
+
+from support.vae_runs import run, vae
+
+CASES = [("normal", "elbo", 64), ("normal", "iwae", 7), ("discrete", "iwae", 64)]
+
+
+class SharedNoise(np.random.Generator):
+    """Gives each image of a batch the same noise, whichever rank it goes to."""
+
+    def __init__(self, rank, ranks):
+        super().__init__(np.random.PCG64(0))
+        self.share = np.s_[:, rank::ranks]
+
+    def standard_normal(self, shape, dtype):
+        return super().standard_normal((shape[0], vae.BATCH, shape[2]), dtype)[self.share]
+
+    def random(self, shape, dtype):
+        return super().random((shape[0], vae.BATCH, shape[2]), dtype)[self.share]
+
+
+def one_step(latent, bound, batch, comm=None):
+    """The example's score and gradients after an epoch of one batch."""
+    noise = SharedNoise(*((comm.rank, comm.size) if comm else (0, 1)))
+
+    def stream(xp, seed, epoch, rank=None):
+        return np.random.default_rng(0) if rank is None else noise
+
+    np.random.seed(0)
+    model, images = vae.VAE(latent), vae.binary_digits()[0][:batch]
+    with mock.patch.multiple(vae, BATCH=batch, stream=stream):
+        score = vae.train_epoch(chainer.optimizers.SGD().setup(model), images, bound, 0, comm)
+    return {"score": score} | {name: p.grad for name, p in model.namedparams()}
+
+
+def seen_in_two_epochs(comm):
+    """The images and the first normal draws of each of the example's steps."""
+    seen = []
+
+    class Spy(vae.VAE):
+        def forward(self, x, bound, draws, rng):
+            seen.append((x, rng.standard_normal(10000)))
+            return super().forward(x, bound, draws, rng)
+
+    optimizer = chainer.optimizers.SGD().setup(Spy())
+    for _ in range(2):
+        vae.train_epoch(optimizer, np.eye(64, dtype=np.float32), "elbo", 0, comm)
+    return seen
+
+
+def awkward_arrays(comm):
+    link = chainer.Link()
+    with link.init_scope():
+        link.strided, link.read_only = chainer.Parameter(0, (3, 2)), chainer.Parameter(0, (2,))
+    link.strided.array = np.float32(np.arange(6).reshape(2, 3) + 10 * comm.rank).T
+    link.cleargrads()
+    joined = F.concat([link.strided, np.ones((3, 1), np.float32)])
+    (F.sum(joined**2) + (1 + comm.rank) * F.sum(link.read_only)).backward()
+    assert not link.strided.grad.flags.c_contiguous
+    assert not link.read_only.grad.flags.writeable
+    comm.multi_node_mean_grad(link)
+    comm.bcast_data(link)
+    return link.strided.array, link.strided.grad, link.read_only.grad
+
+
+def refusal(folder, *flags):
+    try:
+        run(folder, "--distributed", "--resume", *flags)
+    except SystemExit as stop:
+        return stop.code
+    return None
+
+
+def main(folder, epochs):
+    import chainermn
+
+    comm = chainermn.create_communicator("naive")
+    with mock.patch("chainermn.global_except_hook.add_hook"):  # "python -m mpi4py" does its job
+        run(folder, "--distributed", "--epochs", epochs)
+        refusals = refusal(folder / "empty"), refusal(folder, "--seed", 1)
+    results = {
+        "steps": {case: one_step(*case, comm) for case in CASES},
+        "seen": seen_in_two_epochs(comm),
+        "awkward": awkward_arrays(comm),
+        "refusals": refusals,
+    }
+    (folder / f"rank{comm.rank}.pickle").write_bytes(pickle.dumps(results))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
