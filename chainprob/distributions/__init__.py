@@ -46,6 +46,7 @@ from chainprob.distributions.ordered_logistic import OrderedLogistic
 from chainprob.distributions.pareto import Pareto
 from chainprob.distributions.poisson import Poisson
 from chainprob.distributions.student_t import StudentT
+from chainprob.distributions.transformed_distribution import TransformedDistribution
 from chainprob.distributions.truncated_normal import TruncatedNormal
 from chainprob.distributions.uniform import Uniform
 from chainprob.distributions.von_mises import VonMises
@@ -96,6 +97,7 @@ __all__ = [
     "Pareto",
     "Poisson",
     "StudentT",
+    "TransformedDistribution",
     "TruncatedNormal",
     "Uniform",
     "VonMises",

@@ -1,0 +1,331 @@
+"""The distribution of a transformed draw."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._batch_view import BatchView
+from chainprob._cache import CACHE, reachable
+from chainprob._distribution import Distribution, draw
+from chainprob._kl import MissingKLError, kl_divergence, register_kl
+from chainprob.distributions._pushforward import Pushforward
+from chainprob.functions._elementwise import node_for
+from chainprob.kernels import Expr, formula
+from chainprob.kernels._layout import Shape
+from chainprob.transforms import Compose, Transform
+from chainprob.transforms._base import negative
+from chainprob.transforms._compose import check_keeps_events, flattened, with_log_det
+from chainprob.transforms._placement import own_variables
+
+
+@formula
+def _variance(stddev: Expr) -> Expr:
+    return stddev * stddev
+
+
+def _broadcast(value: Variable, shape: Shape) -> Variable:
+    shape = np.broadcast_shapes(value.shape, shape)
+    return value if value.shape == shape else F.broadcast_to(value, shape)
+
+
+def _tail(name: str) -> Any:
+    def method(self: TransformedDistribution, x: ArrayLike) -> Variable:
+        pushforward, y = self._meet(x, name)
+        return pushforward.tail(name, y, self._batch_shape)
+
+    method.__name__, method.__doc__ = name, getattr(Distribution, name).__doc__
+    return method
+
+
+class TransformedDistribution(Distribution):
+    r"""The distribution of :math:`y = f(x)`, where :math:`x` is drawn from ``base``.
+
+    .. math:: p(y) = p_\text{base}(f^{-1}(y)) \left|\det \frac{\partial f^{-1}}{\partial y}\right|
+
+    A discrete base has no such factor. The cdf, its tails and ``icdf`` need a monotone map of
+    scalars; the moments and the entropy need an affine map. ``sample_and_log_prob`` takes no
+    inverse, so it is exact even where the map saturates.
+
+    Args:
+        base: Any Chainer or chainprob distribution. Its events must have at least the rank that
+            the transforms map: see :class:`Independent`.
+        transforms: A :class:`~chainprob.transforms.Transform`, or lists of them nested to any
+            depth, applied first to last. Their parameters broadcast into ``batch_shape``.
+        validate_args: Whether to read array bounds, to check that the base stays in the domain of
+            the transforms. By default that is done on the CPU, and on a GPU only in debug mode.
+
+    >>> T = chainprob.transforms
+    >>> d = D.TransformedDistribution(D.Normal(0, 1), [T.Exp(), T.Affine(1, [2, -2])])
+    >>> d.batch_shape, d.cdf([3, -1]).array.tolist()
+    ((2,), [0.5, 0.5])
+    """
+
+    def __init__(
+        self, base: chainer.Distribution, transforms: Any, *, validate_args: bool | None = None
+    ) -> None:
+        owner = type(self).__name__
+        if not isinstance(base, chainer.Distribution):
+            raise TypeError(f"{owner}: base must be a distribution, not {type(base).__name__}")
+        parts = list(flattened(transforms, owner))
+        shape = tuple(base.batch_shape)
+        if type(base) is TransformedDistribution:
+            base, parts = base._base, [*base.transforms, *parts]
+        self._base: Any = base
+        self._chain = Compose(parts)
+        self._batch_shape, self._event_shape = self._find_shapes(shape)
+        pushforward = Pushforward(base, self._chain)
+        if validate_args is None:
+            validate_args = pushforward.place.device is _arrays.CPU or chainer.is_debug()
+        pushforward.check_domains(validate_args)
+
+    def _find_shapes(self, batch: Shape) -> tuple[Shape, Shape]:
+        event = tuple(self._base.event_shape)
+        for part in self.transforms:
+            takes, gives = part._ranks
+            if takes > len(event):
+                raise ValueError(
+                    f"{type(self).__name__}: {part!r} maps events of rank {takes}, but gets batch "
+                    f"shape {batch} and event shape {event}; join batch axes with Independent"
+                )
+            mapped = tuple(part.forward_shape(batch + event))
+            check_keeps_events(part, batch + event, mapped, len(event))
+            split = len(mapped) - (len(event) + gives - takes)
+            batch, event = mapped[:split], mapped[split:]
+        return batch, event
+
+    @property
+    def base(self) -> Any:
+        """The distribution that is transformed. A transformed base is merged into this one."""
+        return self._base
+
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        """The transforms, first to last, with lists and compositions flattened."""
+        return self._chain.parts
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._event_shape
+
+    has_rsample: Any = property(lambda self: getattr(self._base, "has_rsample", None))
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        """The base's parameters, and the transforms' Variables as ``"transforms[0].loc"``."""
+        return dict(self._base.params) | {
+            f"transforms[{index}].{name}": value
+            for index, part in enumerate(self.transforms)
+            for name, value in own_variables(part).items()
+        }
+
+    @property
+    def xp(self) -> Any:
+        return self._now().place.device.xp
+
+    @property
+    def domain(self) -> constraints.Constraint:
+        return self._now().domain()
+
+    @property
+    def support(self) -> str:
+        """The domain, in words."""
+        return repr(self.domain)
+
+    def _now(self, data: Variable | None = None) -> Pushforward:
+        return Pushforward(self._base, self._chain, data)
+
+    def _meet(self, x: ArrayLike, method: str) -> tuple[Pushforward, Variable]:
+        owner, event = f"{type(self).__name__}.{method}", self._event_shape
+        given = _arrays.read(x, f"{owner}: x")
+        split = len(given.shape) - self._chain._ranks[1]
+        if split < 0 or given.shape[split:] != event[len(event) - self._chain._ranks[1] :]:
+            raise ValueError(f"{owner}: x has shape {given.shape}, but the event shape is {event}")
+        shapes = {"x": given.shape, "batch and event": self._batch_shape + event}
+        shape = _arrays.broadcast_shape(owner, shapes)
+        if shape[len(shape) - len(event) :] != event:
+            raise ValueError(f"{owner}: x has shape {given.shape}, but the event shape is {event}")
+        is_array = isinstance(given, Variable)
+        pushforward = self._now(given if is_array else None)
+        y = pushforward.place.put(given if is_array else given.array)
+        return pushforward, _broadcast(y, event)
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        pushforward, y = self._meet(x, "log_prob")
+        return pushforward.log_prob(y, self._batch_shape)
+
+    cdf = _tail("cdf")
+    log_cdf = _tail("log_cdf")
+    survival_function = _tail("survival_function")
+    log_survival_function = _tail("log_survival_function")
+
+    def icdf(self, x: ArrayLike) -> Variable:
+        pushforward, q = self._meet(x, "icdf")
+        return _broadcast(pushforward.quantile(q), self._batch_shape)
+
+    def _draw(self, sample_shape: int | Shape, rng: Any, scored: bool) -> tuple[Variable, Any]:
+        shape, pushforward = _arrays.as_shape(sample_shape, "sample_shape"), self._now()
+        base, log_prob = pushforward.base, None
+        if tuple(base.batch_shape) != self._batch_shape:
+            base = _with_batch_methods(base).expand(self._batch_shape)
+        if scored and isinstance(base, Distribution):
+            x, log_prob = base.sample_and_log_prob(shape, **({} if rng is None else {"rng": rng}))
+        else:
+            x = draw(base, shape, rng)
+            log_prob = base.log_prob(x) if scored else None
+        y, log_det = pushforward.push(x, scored)
+        if y.shape != shape + self._batch_shape + self._event_shape:
+            raise ValueError(
+                f"{type(self).__name__}: {list(self.transforms)} turned shape {x.shape} into "
+                f"{y.shape}; a transform that does so must define forward_shape and inverse_shape"
+            )
+        if log_prob is not None and log_det is not None:
+            log_prob = pushforward.combine(log_prob, negative(log_det), (), self._batch_shape)
+        return y, log_prob
+
+    def sample_n(self, n: int, rng: Any = None) -> Variable:
+        return self._draw(_arrays.as_shape(n, "n"), rng, False)[0]
+
+    def sample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
+        if type(self).sample_n is not TransformedDistribution.sample_n:
+            return super().sample(sample_shape, rng)
+        return self._draw(sample_shape, rng, False)[0]
+
+    def sample_and_log_prob(
+        self, sample_shape: int | Shape = (), rng: Any = None
+    ) -> tuple[Variable, Variable]:
+        inherited = all(
+            getattr(type(self), name) is getattr(TransformedDistribution, name)
+            for name in ("sample", "sample_n", "log_prob")
+        )
+        if inherited and self._chain.bijective and not self._now().discrete:
+            return self._draw(sample_shape, rng, True)
+        return super().sample_and_log_prob(sample_shape, rng)
+
+    def _if_affine(self, name: str) -> Pushforward:
+        if not self._chain._is_affine:
+            raise NotImplementedError(
+                f"{type(self).__name__} has a {name} only under affine transforms, not under "
+                f"{list(self.transforms)}: estimate it from samples"
+            )
+        return self._now()
+
+    def _moment(self, name: str, through: Any) -> Variable:
+        pushforward = self._if_affine(name)
+        value = through(pushforward.place.put(getattr(pushforward.base, name)))
+        return _broadcast(value, self._batch_shape + self._event_shape)
+
+    @property
+    def mean(self) -> Variable:
+        return self._moment("mean", self._chain.forward)
+
+    @property
+    def mode(self) -> Variable:
+        return self._moment("mode", self._chain.forward)
+
+    @property
+    def stddev(self) -> Variable:
+        return self._moment("stddev", self._chain._spread)
+
+    @property
+    def variance(self) -> Variable:
+        self._if_affine("variance")
+        return node_for(_variance).over([self.stddev])
+
+    @property
+    def entropy(self) -> Variable:
+        pushforward = self._if_affine("closed-form entropy")
+        entropy = _broadcast(pushforward.base.entropy, self._batch_shape)
+        if pushforward.discrete:
+            return entropy
+        event = tuple(self._base.event_shape)
+        origin = F.broadcast_to(pushforward.place.put(0), event)
+        log_det = self._chain.log_det_jacobian(origin)
+        return with_log_det(entropy, log_det, log_det.shape, len(event) - self._chain._ranks[0])
+
+    def _with(self, base: Any, batch_shape: Shape) -> TransformedDistribution:
+        other = copy.copy(self)
+        vars(other).pop(CACHE, None)
+        other._base, other._batch_shape = base, batch_shape
+        return other
+
+    def _beside(self, other: Any) -> TransformedDistribution:
+        base = self._now().base
+        if hasattr(base, "_beside") and not own_variables(self._chain):
+            base = base._beside(other)
+        return self if base is self._base else self._with(base, self._batch_shape)
+
+    @property
+    def _parameters(self) -> Any:
+        """Tells a distribution of plain numbers which dtype and device to adopt."""
+        return getattr(self._now().base, "_parameters", None)
+
+    def _adds_arrays(self) -> bool:
+        own = ("_base", "_chain", CACHE)
+        return any(reachable({k: v for k, v in vars(self).items() if k not in own}))
+
+    def _expanded(self, shape: Shape) -> Distribution:
+        return super()._expanded(shape) if self._adds_arrays() else self._with(self._base, shape)
+
+    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
+        rank = min(len(self._base.event_shape), len(self._event_shape))
+        per_member = self._chain.forward_shape(self._base.event_shape) != self._event_shape or any(
+            len(getattr(value, "shape", None) or ()) > rank for _, value in reachable(self._chain)
+        )
+        if per_member or self._adds_arrays():
+            return super()._indexed(index, shape)
+        return self._with(_with_batch_methods(self._base).expand(self._batch_shape)[index], shape)
+
+    def __repr__(self) -> str:
+        batch = f", batch_shape={self._batch_shape}" if self._batch_shape else ""
+        return f"{type(self).__name__}({self._base!r}, {list(self.transforms)}{batch})"
+
+
+def _with_batch_methods(d: Any) -> Distribution:
+    return d if isinstance(d, Distribution) else BatchView(d, BatchView.whole(d))
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Whether two transforms, or their parts, are sure to be equal now and after any update."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Variable):
+        return a.array is b.array and not (a.requires_grad or b.requires_grad)
+    if isinstance(a, np.ndarray):
+        return np.array_equal(a, b)
+    if isinstance(a, Transform) and not isinstance(a, chainer.Link):
+        return _same(vars(a), vars(b))
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return isinstance(a, int | float | str) and a == b
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _kl(p: TransformedDistribution, q: TransformedDistribution) -> Variable:
+    if p.event_shape != q.event_shape:
+        raise ValueError(
+            f"kl_divergence: p has event shape {p.event_shape} but q has {q.event_shape}"
+        )
+    if not (p._chain.bijective and _same(p.transforms, q.transforms)):
+        raise MissingKLError(
+            f"the KL divergence from {type(p).__name__} to {type(q).__name__} is known only where "
+            f"both share the same bijections, not for {list(p.transforms)} and "
+            f"{list(q.transforms)}: estimate it from samples"
+        )
+    shape = _arrays.broadcast_shape("kl_divergence", {"p": p.batch_shape, "q": q.batch_shape})
+    return _broadcast(kl_divergence(p._now().base, q._now().base), shape)

@@ -1,0 +1,68 @@
+"""Replacing values outside a set by one inside it, so that they breed no NaN."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob.constraints import Constraint, Interval
+from chainprob.functions._elementwise import node_for
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._layout import Shape
+from chainprob.transforms import _supports
+from chainprob.transforms._base import Transform
+from chainprob.transforms._placement import Place
+from chainprob.transforms._registry import transform_to
+from chainprob.transforms._scalars import into_interval
+
+
+def member_of(constraint: Constraint, event: Shape, place: Place) -> Variable | None:
+    """Some value in the set, which broadcasts to ``event``; None if none is known."""
+    inner = _supports.of_elements(constraint)
+    if isinstance(inner, Interval):
+        if inner.discrete:
+            return place.put(inner.low)
+        return node_for(into_interval).over([place.put(v) for v in (0, inner.low, inner.high)])
+    try:
+        onto = transform_to(inner)
+    except (NotImplementedError, ValueError):
+        return None
+    return onto.forward(place.put(np.zeros(onto.inverse_shape(event))))
+
+
+def _output_of(source: Transform, event: Shape, place: Place) -> Variable | None:
+    shape = source.inverse_shape(event)
+    x = member_of(source.domain, shape, place)
+    return None if x is None else source.forward(chainer.functions.broadcast_to(x, shape))
+
+
+@formula
+def _replaced(x: Expr, outside: Expr, member: Expr) -> Expr:
+    return ops.where(outside != 0, member, x)
+
+
+def screened(
+    x: Variable, allowed: Constraint, ndim: int, source: Transform | None = None
+) -> tuple[Variable, Any]:
+    """Return ``x`` with the events outside ``allowed`` replaced, and a mask of them or None.
+
+    Events with NaN stay. ``source`` is a transform whose outputs are allowed.
+    """
+    inner = _supports.of_elements(allowed)
+    with chainer.backends.cuda.get_device_from_array(x.array), np.errstate(all="ignore"):
+        inside = _supports.all_over(inner.holds(x.array), ndim - inner.event_ndim)
+        if x.xp is np and inside.all():
+            return x, None
+        outside = x.xp.asarray(~inside & _supports.all_over(x.array == x.array, ndim))
+    event, place = x.shape[x.ndim - ndim :], Place.of(x)
+    with chainer.no_backprop_mode():
+        member = member_of(inner, event, place)
+        if member is None and source is not None:
+            member = _output_of(source, event, place)
+    if member is None:
+        return x, outside
+    mask = outside.reshape(outside.shape + (1,) * ndim)
+    return node_for(_replaced).over([x, mask, member.array]), outside
