@@ -1,5 +1,6 @@
-"""Sphinx configuration. The build reads nothing from the network."""
+"""Sphinx configuration. Neither the build nor the pages read anything from the network."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -10,21 +11,27 @@ author = "The chainprob authors"
 copyright = author
 
 extensions = [
+    "catalogue_entries",
     "catalogue_tables",
+    "mathml",
     "sphinx.ext.autodoc",
     "sphinx.ext.doctest",
-    "sphinx.ext.mathjax",
     "sphinx.ext.napoleon",
 ]
 exclude_patterns = ["_build"]
+default_role = "code"
 
 html_theme = "furo"
 html_title = project
+html_math_renderer = "mathml"
+html_static_path = ["_static"]
+html_css_files = ["manual.css"]
+toc_object_entries_show_parents = "hide"
 
 autodoc_member_order = "bysource"
-autodoc_typehints = "description"
+autodoc_typehints = "none"
 
-# Examples in docstrings may use these names without importing them.
+# Examples may use these names without importing them.
 doctest_global_setup = """
 import chainer
 import chainer.functions as F
@@ -33,3 +40,15 @@ import numpy as np
 import chainprob
 import chainprob.distributions as D
 """
+
+
+def relink_readme(app, path, parent, content):
+    """The README's paths start from the folder above."""
+    # Padded to the same width in a table's rows.
+    text = re.sub(r"(?m)^``docs/(\w+)\.rst``  ", r":doc:`\1`" + " " * 8, content[0])
+    text = re.sub(r"``docs/(\w+)\.rst``", r":doc:`\1`", text)
+    content[0] = text.replace(":: docs/", ":: ")
+
+
+def setup(app):
+    app.connect("include-read", relink_readme)
