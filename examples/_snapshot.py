@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import zipfile
 from pathlib import Path
 
 import chainer
@@ -45,7 +44,7 @@ def load(path: Path, optimizer: chainer.Optimizer, settings: dict, comm=None) ->
     try:
         state = dict(np.lib.npyio.NpzFile(io.BytesIO(content)))
         saved = json.loads(str(state["settings"]))
-    except (zipfile.BadZipFile, EOFError, KeyError, NotImplementedError, ValueError) as error:
+    except Exception as error:  # zipfile, zlib and NumPy each have their own
         raise SnapshotError(f"{path} is damaged, or is not a snapshot: {error}") from None
     for name, value in settings.items():
         if saved.get(name) != value:
