@@ -1,0 +1,113 @@
+"""A Link that turns a network's output into a distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Parameter, Variable
+
+from chainprob._arrays import ArrayLike
+from chainprob.distributions._sequence_model import SequenceModel
+from chainprob.links._network import as_input, check_size
+from chainprob.links._trainable import Trainable
+from chainprob.links._unconstrained import Unconstrained, declared_constraints
+
+
+class DistributionHead(Trainable):
+    """A :class:`Trainable` whose unconstrained parameters are affine functions of an input.
+
+    For input ``h`` of shape ``(..., in_size)``, argument ``name`` comes from
+    ``W_name @ h + raw_name``. The leading axes of ``h`` become the leading axes of the batch, and
+    ``h = 0`` gives the initial values.
+
+    Args:
+        family: As for :class:`Trainable`, as are ``*args`` and the other keywords.
+        in_size: The size of the input's last axis; by default, that of the first input.
+        shared: The names of arguments that are trained, but do not depend on the input.
+        initialW: The initializer of the weights; by default a tenth of ``Linear``'s.
+
+    >>> head = chainprob.links.DistributionHead(D.Normal, loc=[0, 0], scale=[1, 1])
+    >>> head(np.ones((5, 16), np.float32)).batch_shape
+    (5, 2)
+    """
+
+    def __init__(
+        self,
+        family: Callable[..., Any],
+        /,
+        *args: Any,
+        in_size: int | None = None,
+        shared: str | Iterable[str] = (),
+        initialW: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(family, *args, **kwargs)
+        free = {k: v for k, v in self._held.items() if isinstance(v, Unconstrained)}
+        shared = self._names("shared", shared, free)
+        self._driven = [name for name in free if name not in shared]
+        if self._driven and isinstance(family, type) and issubclass(family, SequenceModel):
+            raise ValueError(
+                f"{self._title}: the input's axes would be taken for time; use a Trainable "
+                "with a head among its arguments"
+            )
+        if not (self._driven or super()._takes_context()):
+            raise ValueError(f"{self._title}: no argument depends on the input; use a Trainable")
+        if in_size is not None:
+            check_size(self._title, "in_size", in_size, 1)
+        self._padding = self._batch_padding()
+        with self.init_scope():
+            for name in self._driven:
+                raw = getattr(self, f"raw_{name}")
+                initializer = (
+                    chainer.initializers.LeCunNormal(0.1) if initialW is None else initialW
+                )
+                weights = Parameter(_InDtype(initializer, raw.dtype))
+                weights.to_device(self.device)
+                weights.cleargrad()
+                if in_size is not None:
+                    weights.initialize((raw.size, in_size))
+                setattr(self, f"W_{name}", weights)
+
+    def _batch_padding(self) -> dict[str, int]:
+        """For each argument, how many of the batch's axes it lacks."""
+        declared, ranks = declared_constraints(self.family, {}), {}
+        for name, value in self._held.items():
+            if isinstance(value, Unconstrained):
+                ranks[name] = getattr(self, f"raw_{name}").ndim - value.transform.domain.event_ndim
+            elif name in declared and value is not None and not isinstance(value, chainer.Link):
+                ndim = value.ndim if hasattr(value, "ndim") else np.ndim(value)
+                ranks[name] = ndim - declared[name].event_ndim
+        return {name: max(ranks.values()) - ranks[name] for name in self._driven}
+
+    def _takes_context(self) -> bool:
+        return True
+
+    def _raw(self, name: str, context: ArrayLike) -> Variable:
+        raw = super()._raw(name, context)
+        if context is None or name not in self._driven:
+            return raw
+        weights = getattr(self, f"W_{name}")
+        in_size = None if weights.array is None else weights.shape[1]
+        h = as_input(self._title, "the input", context, raw, in_size)
+        leading, in_size = h.shape[:-1], h.shape[-1]
+        if weights.array is None:
+            weights.initialize((raw.size, in_size))
+        rows = F.reshape(h, (math.prod(leading), in_size))
+        outputs = F.linear(rows, weights, F.reshape(raw, (raw.size,)))
+        return F.reshape(outputs, (*leading, *(1,) * self._padding[name], *raw.shape))
+
+
+class _InDtype(chainer.Initializer):
+    """Any of the initializers that Chainer's Links take, in a chosen dtype."""
+
+    def __init__(self, initializer: Any, dtype: Any) -> None:
+        super().__init__(dtype)
+        self.initializer = chainer.initializers._get_initializer(initializer)
+
+    def __call__(self, array: Any) -> None:
+        self.initializer(array)

@@ -1,0 +1,161 @@
+"""A Chain that registers every Link and Parameter inside a nested value."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Parameter, Variable
+from chainer.backends import cuda
+
+from chainprob import _arrays
+from chainprob._cache import CACHE, Holder
+from chainprob._nesting import _copy_link
+from chainprob.distributions._parameters import ParameterSet
+from chainprob.transforms._elementwise import ElementwiseTransform
+
+Path = tuple[str, ...]
+
+
+def contents(value: Any, path: Path = (), seen: set[int] | None = None) -> Iterator[Any]:
+    """Yield ``(path, item)`` once for each item in ``value``, without entering Links."""
+    seen = set() if seen is None else seen
+    if isinstance(value, int | float | str | _arrays.Literal) or id(value) in seen:
+        return
+    seen.add(id(value))
+    yield path, value
+    children: Any = ()
+    if isinstance(value, chainer.Link):
+        return
+    if isinstance(value, dict):
+        children = value.items()
+    elif isinstance(value, list | tuple):
+        children = enumerate(value)
+    elif isinstance(value, ParameterSet):
+        path, children = path[:-1], value.given.items()
+    elif isinstance(value, ElementwiseTransform):
+        children = value._given.items()
+    elif isinstance(value, chainer.Distribution | Holder):
+        attributes = vars(value).items()
+        children = ((k.split("__")[-1].lstrip("_"), v) for k, v in attributes if k != CACHE)
+    for key, child in children:
+        yield from contents(child, (*path, str(key)), seen)
+
+
+def is_registered(item: Any) -> bool:
+    return isinstance(item, chainer.Link | Parameter)
+
+
+def rebuilt(value: Any, replacements: dict[int, Any]) -> Any:
+    """A deep copy that shares the Links and Parameters, and swaps other items by their id."""
+    shared = {id(item): item for _, item in contents(value) if is_registered(item)}
+    return copy.deepcopy(value, shared | replacements)
+
+
+def own_copy(owner: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """``arguments``, with copies of whatever ``to_device`` will have to replace."""
+    constants = {}
+    for path, item in contents(arguments):
+        if isinstance(item, Variable) and not isinstance(item, Parameter):
+            if item.requires_grad and item.creator_node is not None:
+                raise ValueError(
+                    f"{owner}: {'/'.join(path)} was computed from other Variables, and would not "
+                    "follow their updates; give a Parameter, or pass it when calling the Link"
+                )
+            array = _arrays.read(item, f"{owner}: {'/'.join(path)}").array
+            with cuda.get_device_from_array(array):
+                constants[id(item)] = Variable(array.copy(), requires_grad=False)
+    return rebuilt(arguments, constants)
+
+
+def settle_numbers(value: Any, device: Any) -> None:
+    """Have distributions that were given only plain numbers draw on ``device``."""
+    for _, item in contents(value):
+        if isinstance(item, chainer.Distribution):
+            held = vars(item).get("_parameters")
+            if isinstance(held, ParameterSet):
+                item._parameters = held.adopting(held.dtype, device)
+
+
+def _movable(value: dict[str, Any]) -> Iterator[Any]:
+    """The constants to move. This library's own bare arrays are indices, and stay on the host."""
+    for _, item in contents(value):
+        if isinstance(item, Variable) and not isinstance(item, Parameter):
+            yield item
+        elif isinstance(item, chainer.Distribution | Holder) and not (
+            is_registered(item) or type(item).__module__.startswith("chainprob.")
+        ):
+            yield from (array for array in _bare_arrays(vars(item)) if array.dtype.kind == "f")
+    yield from _bare_arrays(value)
+
+
+def _bare_arrays(value: Any) -> Iterator[Any]:
+    if isinstance(value, np.ndarray | cuda.ndarray):
+        yield value
+    elif type(value) in (list, tuple, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _bare_arrays(item)
+
+
+class Holding(chainer.Chain):
+    """Keeps a dict of nested values in step with the Links and Parameters registered from it."""
+
+    def _hold(self, held: dict[str, Any]) -> None:
+        found = {"/".join(path): item for path, item in contents(held) if is_registered(item)}
+        for name in found:
+            if hasattr(self, name):
+                raise ValueError(
+                    f"{type(self).__name__}: the argument name {name!r} is taken by the Link itself"
+                )
+        self._held = held
+        with self.init_scope():
+            for name, item in found.items():
+                setattr(self, name, item)
+
+    def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
+        # An optimizer would update a tied Parameter once for each time that it appeared.
+        seen = set()
+        for name, parameter in super().namedparams(include_uninit):
+            if id(parameter) not in seen:
+                seen.add(id(parameter))
+                yield name, parameter
+
+    def params(self, include_uninit: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.namedparams(include_uninit))
+
+    def addgrads(self, link: chainer.Link) -> None:
+        theirs = dict(link.namedparams())
+        for name, parameter in self.namedparams():
+            parameter.addgrad(theirs[name])
+
+    def copy(self, mode: str = "share") -> Any:
+        # Chain.copy copies each child apart, which would leave the nested values on the old ones.
+        if mode not in ("share", "copy", "init"):
+            raise ValueError(f"mode must be 'share', 'copy' or 'init', not {mode!r}")
+        memo: dict[int, Any] = {}
+        if mode == "share":
+            for parameter in self.params():
+                memo[id(parameter)] = copy.copy(parameter)
+                memo[id(parameter)].grad = None
+            for link in self.links():
+                kept = [getattr(link, name) for name in link._persistent]
+                memo.update((id(value), value) for value in kept)
+        other = _copy_link(self, memo)
+        other.name = None
+        if mode == "init":
+            for parameter in other.params(include_uninit=False):
+                if callable(parameter.initializer):  # one made from an array has nothing to redo
+                    parameter.initialize(parameter.shape)
+        return other
+
+    def device_resident_accept(self, visitor: Any) -> None:
+        super().device_resident_accept(visitor)
+        moved = {}
+        for item in _movable(self._held):
+            array = visitor.visit_array(chainer.as_array(item))
+            is_variable = isinstance(item, Variable)
+            moved[id(item)] = Variable(array, requires_grad=False) if is_variable else array
+        self._held = rebuilt(self._held, moved)
