@@ -35,6 +35,7 @@ from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.logistic import Logistic
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.matrix_normal import MatrixNormal
+from chainprob.distributions.mixture_same_family import MixtureSameFamily
 from chainprob.distributions.multinomial import Multinomial
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.multivariate_student_t import MultivariateStudentT
@@ -45,6 +46,7 @@ from chainprob.distributions.ordered_logistic import OrderedLogistic
 from chainprob.distributions.pareto import Pareto
 from chainprob.distributions.poisson import Poisson
 from chainprob.distributions.student_t import StudentT
+from chainprob.distributions.transformed_distribution import TransformedDistribution
 from chainprob.distributions.truncated_normal import TruncatedNormal
 from chainprob.distributions.uniform import Uniform
 from chainprob.distributions.von_mises import VonMises
@@ -84,6 +86,7 @@ __all__ = [
     "Logistic",
     "LowRankMultivariateNormal",
     "MatrixNormal",
+    "MixtureSameFamily",
     "Multinomial",
     "MultivariateNormal",
     "MultivariateStudentT",
@@ -94,6 +97,7 @@ __all__ = [
     "Pareto",
     "Poisson",
     "StudentT",
+    "TransformedDistribution",
     "TruncatedNormal",
     "Uniform",
     "VonMises",
