@@ -1,6 +1,10 @@
-"""Turn a workload into a function that returns its value and gradients, for each contender."""
+"""Turn a workload into a function that returns its value and gradients, for each contender.
+
+On a GPU each such step waits for the device before it returns, so the clock can be read.
+"""
 
 import functools
+import os
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,27 +18,46 @@ import chainprob
 from workloads import Workload
 
 Inputs = dict[str, np.ndarray]
+Model = Callable[..., Any]
 Step = Callable[[], tuple[Any, list[Any]]]
 
 
-def _on_chainer(lib: Any, model: Callable[..., Any], inputs: Inputs, wrt: tuple[str, ...]) -> Step:
+def wait_for(device: Any) -> None:
+    if device.xp is not np:
+        device.device.synchronize()
+
+
+def to_host(array: Any) -> np.ndarray:
+    if hasattr(array, "cpu"):
+        return array.cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def _on_chainer(lib: Any, model: Model, inputs: Inputs, wrt: tuple[str, ...], device: Any) -> Step:
+    inputs = {name: device.send(x) for name, x in inputs.items()}
+
     def step() -> tuple[Any, list[Any]]:
         leaves = {name: chainer.Variable(inputs[name]) for name in wrt}
         value = model(lib, **{**inputs, **leaves})
         F.sum(value).backward()
+        wait_for(device)
         return value.array, [leaf.grad for leaf in leaves.values()]
 
     return step
 
 
 def _on_torch(
-    model: Callable[..., Any], inputs: Inputs, wrt: tuple[str, ...], *, compiled: bool
+    model: Model, inputs: Inputs, wrt: tuple[str, ...], device: Any, *, compiled: bool
 ) -> Step:
     import torch
 
     torch.distributions.Distribution.set_default_validate_args(False)
     lib = SimpleNamespace(D=torch.distributions, kl=torch.distributions.kl_divergence, xp=torch)
-    tensors = {name: torch.from_numpy(x).requires_grad_(name in wrt) for name, x in inputs.items()}
+    place = "cpu" if device.xp is np else f"cuda:{device.device.id}"
+    tensors = {
+        name: torch.from_numpy(x).to(place).requires_grad_(name in wrt)
+        for name, x in inputs.items()
+    }
 
     def forward(**named: Any) -> Any:
         value = model(lib, **named)
@@ -46,20 +69,26 @@ def _on_torch(
 
     def step() -> tuple[Any, list[Any]]:
         value, total = forward(**tensors)
-        return value.detach(), list(torch.autograd.grad(total, [tensors[name] for name in wrt]))
+        gradients = torch.autograd.grad(total, [tensors[name] for name in wrt])
+        if place != "cpu":
+            torch.cuda.synchronize(place)
+        return value.detach(), list(gradients)
 
     return step
 
 
-def _on_jax(model: Callable[..., Any], inputs: Inputs, wrt: tuple[str, ...]) -> Step:
+def _on_jax(model: Model, inputs: Inputs, wrt: tuple[str, ...], device: Any) -> Step:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the card is shared
     import jax
     import numpyro.distributions
 
     numpyro.enable_validation(False)
     D = numpyro.distributions
     lib = SimpleNamespace(D=D, kl=D.kl_divergence, xp=jax.numpy)
-    leaves = [jax.numpy.asarray(inputs[name]) for name in wrt]
-    data = {name: jax.numpy.asarray(x) for name, x in inputs.items() if name not in wrt}
+    jax.config.update("jax_default_matmul_precision", "float32")  # as the others compute
+    place = jax.devices("cpu")[0] if device.xp is np else jax.devices("gpu")[device.device.id]
+    leaves = [jax.device_put(inputs[name], place) for name in wrt]
+    data = {name: jax.device_put(x, place) for name, x in inputs.items() if name not in wrt}
 
     def forward(leaves: list[Any], data: dict[str, Any]) -> Any:
         value = model(lib, **dict(zip(wrt, leaves, strict=True)), **data)
@@ -79,11 +108,13 @@ class Contender(NamedTuple):
     prepare: Callable[..., Step]
     unrolls: bool = False
 
-    def step_for(self, workload: Workload, inputs: Inputs) -> Step | None:
+    def step_for(self, workload: Workload, inputs: Inputs, device: Any) -> Step | None:
         model = workload.models.get(self.library)
         if model is None or (self.unrolls and not workload.compiles):
             return None
-        return self.prepare(model, inputs, workload.wrt)
+        if self.library == "chainer" and device.xp is not np:
+            return None  # it is no rival, and takes minutes at these sizes
+        return self.prepare(model, inputs, workload.wrt, device)
 
 
 _OURS = SimpleNamespace(D=chainprob.distributions, kl=chainprob.kl_divergence)

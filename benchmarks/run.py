@@ -1,100 +1,159 @@
 """Time value plus gradients, from constructor to backward, beside the peers, in float32."""
 
 import argparse
+import csv
 import os
 import platform
 import statistics
-import time
-import tracemalloc
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import chainer
+import chainer.functions as F
 import numpy as np
 
-from contenders import CONTENDERS, Step
+from contenders import CONTENDERS, wait_for
+from measuring import check_agreement, milliseconds, peak_megabytes
 from workloads import WORKLOADS, Workload
 from workloads.catalogue import EVERY_FAMILY
 
-ROUNDS = 9
-SECONDS_PER_ROUND = 0.15
-AGREEMENT = 1e-3  # of the largest entry: loose enough for the peers' float32 rounding
+FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 
 
-def check_agreement(workload: Workload, steps: dict[str, Step]) -> None:
-    value, gradients = steps["chainprob"]()
-    for name, step in steps.items():
-        their_value, their_gradients = step()
-        for ours, theirs in zip([value, *gradients], [their_value, *their_gradients], strict=True):
-            error = np.abs(ours - np.asarray(theirs)).max() / np.abs(ours).max()
-            if workload.random:  # within five standard errors
-                gap = abs(ours.mean() - np.asarray(theirs).mean())
-                error = AGREEMENT * gap / (5 * ours.std() * np.sqrt(2 / ours.size))
-            if ours.shape != tuple(theirs.shape) or not error <= AGREEMENT:
-                raise SystemExit(f"{workload.title}: chainprob and {name} disagree by {error:.2g}")
+class Result(NamedTuple):
+    workload: Workload
+    times: dict[str, float]
+    megabytes: float
+    bytes_moved: int
+    """The least that separate forward and backward passes must read and write."""
+
+    def ratio(self, peers: tuple[str, ...]) -> float | None:
+        theirs = [self.times[name] for name in peers if name in self.times]
+        return min(theirs) / self.times["chainprob"] if theirs else None
+
+    def cells(self, names: list[str]) -> list[str]:
+        numbers = [self.times.get(name) for name in names]
+        numbers += [self.ratio(("PyTorch",)), self.ratio(self.workload.rivals), self.megabytes]
+        numbers += [self.bytes_moved / self.times["chainprob"] / 1e6]
+        shown = (
+            "-" if x is None else f"{x:.{3 if x < 0.5 else 2 if x < 10 else 1}f}" for x in numbers
+        )
+        return [self.workload.title, *shown]
 
 
-def milliseconds(steps: dict[str, Step]) -> dict[str, float]:
-    """Median times. The contenders take turns, so that a slow spell falls on all of them."""
-    times: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(ROUNDS):
-        for name, step in steps.items():
-            time.sleep(0.05)  # lets the last contender's threads stop spinning
-            step()
-            end = time.perf_counter() + SECONDS_PER_ROUND
-            while (start := time.perf_counter()) < end:
-                step()
-                times[name].append(time.perf_counter() - start)
-    return {name: 1e3 * statistics.median(taken) for name, taken in times.items()}
-
-
-def megabytes(step: Step) -> tuple[float, float]:
-    """The peak allocated during a step, and the size of what it returns."""
-    tracemalloc.start()
-    value, gradients = step()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6, sum(array.nbytes for array in [value, *gradients]) / 1e6
-
-
-def measure(workload: Workload, names: list[str], scale: int) -> list[str]:
-    inputs = workload.inputs(np.random.default_rng(0), scale)
-    offered = {name: CONTENDERS[name].step_for(workload, inputs) for name in names}
+def measure(workload: Workload, names: list[str], device: Any, scale: int | None) -> Result:
+    make, usual = workload.inputs, 1
+    if device.xp is not np:
+        make, usual = workload.gpu_inputs or make, workload.gpu_scale
+    inputs = make(np.random.default_rng(0), scale or usual)
+    offered = {name: CONTENDERS[name].step_for(workload, inputs, device) for name in names}
     steps = {name: step for name, step in offered.items() if step}
     check_agreement(workload, steps)
-    times = milliseconds(steps)
-    ours = times["chainprob"]
-    peers = [taken for name, taken in times.items() if name != "chainprob"]
-    return [
-        workload.title,
-        *(f"{times[name]:.2f}" if name in times else "-" for name in names),
-        f"{times['PyTorch'] / ours:.1f}" if "PyTorch" in times else "-",
-        f"{min(peers) / ours:.2f}" if peers else "-",
-        *(f"{size:.2f}" for size in megabytes(steps["chainprob"])),
-    ]
+    value, gradients = steps["chainprob"]()
+    moved = sum(x.nbytes for x in [*inputs.values(), value] * 2 + gradients)
+    del value, gradients
+    return Result(workload, milliseconds(steps), peak_megabytes(steps["chainprob"], device), moved)
+
+
+def describe(device: Any) -> str:
+    """The hardware and versions, with the two floors: a copy, and Chainer's own overhead."""
+    if device.xp is np:
+        info = Path("/proc/cpuinfo")
+        lines = info.read_text().splitlines() if info.exists() else []
+        models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+        hardware = f"{os.cpu_count()} cores of {models[0] if models else platform.machine()}"
+    else:
+        hardware = device.xp.cuda.runtime.getDeviceProperties(device.device.id)["name"].decode()
+
+    versions = []
+    for package in "NumPy", "Numba", "torch", "JAX", "NumPyro", "Pyro-ppl":
+        try:
+            versions.append(f"{package} {version(package)}")
+        except PackageNotFoundError:
+            continue
+
+    source, target = device.xp.ones((2, 10**6 if device.xp is np else 2**27), np.float32)
+
+    def copy() -> None:
+        target[...] = source
+        wait_for(device)
+
+    def trivial() -> None:
+        F.sum(F.identity(chainer.Variable(source[:1]))).backward()
+        wait_for(device)
+
+    floors = milliseconds({"copy": copy, "trivial": trivial})
+    return (
+        f"{hardware}; {', '.join(versions)}. A copy moves "
+        f"{2 * source.nbytes / floors['copy'] / 1e6:.0f} GB/s, and Chainer takes "
+        f"{floors['trivial']:.3f} ms for a trivial node, its sum and their gradient."
+    )
+
+
+def show(cells: list[str], header: list[str]) -> None:
+    numbers = (c.rjust(max(len(h), 7)) for c, h in zip(cells[1:], header[1:], strict=True))
+    print(cells[0].ljust(44), *numbers, sep="  ", flush=True)
+
+
+def show_growth(workloads: list[Workload], device: Any) -> None:
+    header = ["Ten times the size", "time", "memory"]
+    show(header, header)
+    for workload in workloads:
+        small, large = (measure(workload, ["chainprob"], device, scale) for scale in (1, 10))
+        time = large.times["chainprob"] / small.times["chainprob"]
+        show([workload.title, f"{time:.1f}x", f"{large.megabytes / small.megabytes:.1f}x"], header)
+
+
+def save(rows: list[list[str]], results: list[Result], notes: list[str], stem: Path) -> None:
+    import chart
+
+    stem.parent.mkdir(exist_ok=True)
+    with stem.with_suffix(".csv").open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(rows)
+    stem.with_suffix(".txt").write_text("\n".join(notes) + "\n")
+    ratios = {r.workload.title: r.ratio(r.workload.rivals) or np.nan for r in results}
+    chart.draw(ratios, notes[0].split(";")[0], stem.with_suffix(".svg"))
+    print(f"Wrote {stem}.csv, .txt and .svg")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [workload.key for workload in WORKLOADS + EVERY_FAMILY]
     peers = list(CONTENDERS)[1:]
+    parser.add_argument("--device", default="-1", help="a GPU's number, or -1 for the CPU")
     parser.add_argument("--only", nargs="+", choices=keys, metavar="WORKLOAD")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, metavar="PEER")
-    parser.add_argument("--scale", type=int, default=1, help="multiply each size by this")
+    parser.add_argument("--scale", type=int, help="multiply each size by this")
     parser.add_argument("--families", action="store_true", help="time each family's log_prob")
+    parser.add_argument("--growth", action="store_true", help="compare with ten times the size")
     args = parser.parse_args()
 
-    names = ["chainprob", *args.peers]
-    packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "numba", "torch", "jax", "numpyro"))
-    print(f"{platform.machine()}, {os.cpu_count()} cores; {packages}\nTimes in ms.\n")
-    header = ["workload", *names, "vs PyTorch", "vs fastest", "peak MB", "results MB"]
+    device = chainer.get_device(args.device)
+    device.use()
+    listed = EVERY_FAMILY if args.families else WORKLOADS
+    workloads = [w for w in listed if args.only is None or w.key in args.only]
+    notes = [describe(device)]
+    print(notes[0], "Times are in ms, and a ratio below 1 is a loss.\n", sep="\n")
+    if args.growth:
+        show_growth(workloads, device)
+        return
 
-    def show(cells: list[str]) -> None:
-        numbers = (c.rjust(max(len(h), 7)) for c, h in zip(cells[1:], header[1:], strict=True))
-        print(cells[0].ljust(44), *numbers, sep="  ", flush=True)
-
-    show(header)
-    for workload in EVERY_FAMILY if args.families else WORKLOADS:
-        if args.only is None or workload.key in args.only:
-            show(measure(workload, names, args.scale))
+    names, results = ["chainprob", *args.peers], []
+    rows = [["Workload", *names, "vs PyTorch", "vs fastest", "Peak MB", "GB/s"]]
+    show(rows[0], rows[0])
+    for workload in workloads:
+        results.append(measure(workload, names, device, args.scale))
+        rows.append(results[-1].cells(names))
+        show(rows[-1], rows[0])
+    if ratios := [ratio for r in results if (ratio := r.ratio(r.workload.rivals))]:
+        mean, worst = statistics.geometric_mean(ratios), min(ratios)
+        notes.append(
+            f"Against the fastest peer the geometric mean is {mean:.2f}, and the lowest ratio {worst:.2f}."
+        )
+        print("", notes[-1], sep="\n")
+    if workloads == WORKLOADS and args.peers == peers and not args.scale:
+        save(rows, results, notes, FIGURES / ("cpu" if device.xp is np else "gpu"))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
-from workloads import catalogue, contraction, elementwise, gaussian, sequences
+from workloads import catalogue, contraction, elementwise, gaussian, mixture, sequences
 from workloads.base import Workload
 
 WORKLOADS: list[Workload] = [
-    workload
-    for module in (elementwise, gaussian, sequences, contraction, catalogue)
-    for workload in module.WORKLOADS
+    *elementwise.WORKLOADS,
+    *catalogue.WORKLOADS,
+    *gaussian.WORKLOADS,
+    *mixture.WORKLOADS,
+    *sequences.WORKLOADS,
+    *contraction.WORKLOADS,
+    elementwise.SMALL,
 ]

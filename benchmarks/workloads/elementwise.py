@@ -63,5 +63,7 @@ WORKLOADS = [
         ("logit",),
         from_logits("Categorical"),
     ),
-    normal_log_prob("small", "Normal log_prob, 256", 256),
 ]
+
+SMALL = normal_log_prob("small", "Normal log_prob, 256", 256)
+SMALL.rivals, SMALL.gpu_scale = ("PyTorch",), 1

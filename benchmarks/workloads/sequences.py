@@ -81,10 +81,10 @@ def pyro_kalman(lib: Any, A: Any, C: Any, x: Any, **rest: Any) -> Any:
     first = Normal(C @ initial.loc + v.loc, cross @ C.T + v.covariance_matrix)
     gain = cross.T @ first.precision_matrix
     state = Normal(
-        initial.loc + gain @ (x[0] - first.loc), initial.covariance_matrix - gain @ cross
+        initial.loc + (x[..., 0, :] - first.loc) @ gain.T, initial.covariance_matrix - gain @ cross
     )
     later = dist.GaussianHMM(state, A.T, w, C.T, v, validate_args=False)
-    return first.log_prob(x[0]) + later.log_prob(x[1:])
+    return first.log_prob(x[..., 0, :]) + later.log_prob(x[..., 1:, :])
 
 
 WORKLOADS = [
@@ -95,6 +95,7 @@ WORKLOADS = [
         ("start", "moves", "loc", "scale"),
         {"chainprob": our_hmm, "jax": scanned_hmm, "torch": pyro_hmm},
         compiles=False,
+        gpu_inputs=lambda rng, n: hmm_inputs(rng, 1) | {"x": normal(rng, 32 * n, 500)},
     ),
     Workload(
         "kalman",
@@ -103,5 +104,6 @@ WORKLOADS = [
         ("A", "C", *(name for pair in NORMALS for name in pair)),
         {"chainprob": our_kalman, "torch": pyro_kalman},
         compiles=False,
+        gpu_inputs=lambda rng, n: kalman_inputs(rng, 1) | {"x": 3 * normal(rng, 32 * n, 1000, 2)},
     ),
 ]

@@ -15,6 +15,8 @@ from chainprob.kernels import Expr, ops
 from chainprob.kernels._program import Program
 from chainprob.kernels._run import run, use_compiled
 
+_NUMBER = int, float
+
 
 class Interval(Constraint):
     """The numbers between two bounds, which may be arrays.
@@ -37,10 +39,14 @@ class Interval(Constraint):
         )
         self.closed, self.discrete, self.name = closed, integer, name
 
+    @property
+    def _has_plain_bounds(self) -> bool:
+        return isinstance(self.low, _NUMBER) and isinstance(self.high, _NUMBER)
+
     def _is_whole_line(self, closed: str) -> bool:
-        bounds = self.low, self.high
-        fixed = all(isinstance(bound, float) for bound in bounds)
-        return fixed and bounds == (-math.inf, math.inf) and self.closed == closed
+        if self.closed != closed or not self._has_plain_bounds:
+            return False
+        return self.low == -math.inf and self.high == math.inf
 
     def holds(self, x: Any) -> Any:
         if self._is_whole_line("neither"):
@@ -50,7 +56,7 @@ class Interval(Constraint):
         else:
             above = x >= self.low if self.closed in ("both", "left") else x > self.low
             inside = above & (x <= self.high if self.closed in ("both", "right") else x < self.high)
-            if not (isinstance(self.low, int | float) and isinstance(self.high, int | float)):
+            if not self._has_plain_bounds:
                 inside = inside & (abs(x) < math.inf)  # a parameter's infinity is never reached
         if self.discrete and isinstance(x, Expr):
             return inside & (ops.floor(x) == x)
@@ -59,7 +65,7 @@ class Interval(Constraint):
         return inside
 
     def holds_everywhere(self, array: Any) -> bool:
-        if not isinstance(array, np.ndarray) or np.ndim(self.low) or np.ndim(self.high):
+        if not isinstance(array, np.ndarray) or not self._has_plain_bounds:
             return super().holds_everywhere(array)
         if use_compiled(array.size):  # one pass, and no boolean temporaries
             faults = _faults(float(self.low), float(self.high), self.closed, self.discrete)
@@ -76,7 +82,8 @@ class Interval(Constraint):
 @functools.lru_cache(maxsize=64)
 def _faults(low: float, high: float, closed: str, integer: bool) -> Program:
     interval = Interval(low, high, closed, integer=integer)
-    return Program.trace(lambda x: ops.rarely(~interval.holds(x), 1, 0), 1)
+    # Adding -0.0 changes nothing, so the compiler leaves it out.
+    return Program.trace(lambda x: ops.rarely(~interval.holds(x), 1, -0.0), 1)
 
 
 real = Interval(-math.inf, math.inf, "neither", name="finite real numbers")

@@ -45,7 +45,9 @@ class _Kernel(Node):
         self, indexes: tuple[int, ...], upstream: Sequence[Variable | None]
     ) -> Sequence[Variable | None]:
         nodes, names, excluded = self.inputs, self.input_names, self.without_gradient
-        wanted = tuple([i for i in indexes if nodes[i].dtype.kind == "f" and names[i] not in excluded])
+        wanted = tuple(
+            [i for i in indexes if nodes[i].dtype.kind == "f" and names[i] not in excluded]
+        )
         present = {j: gradient for j, gradient in enumerate(upstream) if gradient is not None}
         if not wanted or not present:
             return [None] * len(indexes)

@@ -3,6 +3,10 @@
 The kernel's arguments are a pointer for each input and output, the length of each axis, and each
 input's byte stride along each axis. Outputs are contiguous. A program with row reductions gives
 each row a warp; any other gives each element a thread.
+
+A summing kernel has its kept axes first. It also takes each output's stride along each axis, in
+elements, then the number of shares that a sum is split into, and whether neighbouring threads take
+neighbouring shares rather than neighbouring sums. Each thread writes its share of each sum.
 """
 
 from __future__ import annotations
@@ -63,6 +67,12 @@ class Signature(NamedTuple):
     inputs: tuple[np.dtype, ...]
     result: np.dtype
     ndim: int
+    summed: tuple[bool, ...] = ()
+    """For a summing kernel, whether each output is summed."""
+    kept: int = 0
+    """The number of axes that the sums keep."""
+    whole: bool = False
+    """Whether each sum has one share, which is then stored in the result's dtype."""
 
 
 def _literal(value: float) -> str:
@@ -127,9 +137,34 @@ class _Writer:
         first = f"((long long)blockIdx.x * blockDim.x + threadIdx.x) / {threads_each}"
         step = f"(long long)gridDim.x * blockDim.x / {threads_each}"
         self.lines.append(f"for (long long item = {first}; item < {count}; item += {step}) {{")
-        self.lines.append("long long i0 = item;")
-        for axis in range(axes - 1, 0, -1):
-            self.lines.append(f"const long long i{axis} = i0 % n{axis}; i0 /= n{axis};")
+        self._split_index("item", range(axes))
+
+    def _split_index(self, flat: str, axes: range) -> None:
+        first = f"i{axes[0]}"
+        self.lines.append(f"long long {first} = {flat};")
+        for axis in reversed(axes[1:]):
+            self.lines.append(f"const long long i{axis} = {first} % n{axis}; {first} /= n{axis};")
+
+    def write_sums(self) -> None:
+        axes, split = range(self.signature.ndim), self.signature.kept
+        sums = [slot for slot, summed in enumerate(self.signature.summed) if summed]
+        count, terms = (" * ".join(f"n{a}" for a in part) for part in (axes[:split], axes[split:]))
+        self.lines += [
+            f"const long long count = {count}, terms = {terms};",
+            "const long long first = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
+            "const long long threads = (long long)gridDim.x * blockDim.x;",
+            "for (long long t = first; t < count * shares; t += threads) {",
+            "const long long share = by_shares ? t % shares : t / count;",
+            *(f"double total{slot} = 0;" for slot in sums),
+        ]
+        self._split_index("by_shares ? t / shares : t % count", axes[:split])
+        self.lines.append("for (long long term = share; term < terms; term += shares) {")
+        self._split_index("term", axes[split:])
+        for slot, value in enumerate(self.values(self.program.outputs, {})):
+            place = " + ".join(f"i{axis} * t{slot}_{axis}" for axis in axes)
+            store = f"total{slot} += {value};" if slot in sums else f"y{slot}[{place}] = {value};"
+            self.lines.append(store)
+        self.lines += ["}", *(f"y{slot}[t] = total{slot};" for slot in sums), "}"]
 
     def write_elementwise(self) -> None:
         self._open_loop(self.signature.ndim, 1)
@@ -173,14 +208,21 @@ def source(program: Program, signature: Signature) -> str:
     writer = _Writer(program.lower(_NATIVE, working, signature.result), signature)
     if program.reductions:
         writer.write_rows()
+    elif signature.summed:
+        writer.write_sums()
     else:
         writer.write_elementwise()
     inputs, axes = range(program.arity), range(signature.ndim)
+    kinds = ["double" if s and not signature.whole else stored for s in signature.summed]
+    kinds = kinds or [stored] * len(program.outputs)
     parameters = [
         *(f"const char* __restrict__ x{slot}" for slot in inputs),
-        *(f"{stored}* __restrict__ y{slot}" for slot in range(len(program.outputs))),
+        *(f"{kind}* __restrict__ y{slot}" for slot, kind in enumerate(kinds)),
         *(f"long long n{axis}" for axis in axes),
         *(f"long long s{slot}_{axis}" for slot in inputs for axis in axes),
     ]
+    if signature.summed:
+        parameters += [f"long long t{slot}_{axis}" for slot in range(len(kinds)) for axis in axes]
+        parameters += ["long long shares", "long long by_shares"]
     head = f'extern "C" __global__ void {KERNEL_NAME}({", ".join(parameters)}) {{'
     return "\n".join([f"typedef {_C_TYPES[working.name]} real;", head, *writer.lines, "}", ""])

@@ -60,10 +60,29 @@ def test_any_broadcast_pattern(device, shapes, summed_axes):
         (((2, 100_001), (100_001,)), 0),
         (((3001, 1, 17), (5, 17)), 1),
         (((300, 1), (701,)), 0),
+        (((3001, 1, 16), (8, 16)), 1),
+        (((3001, 1, 10), (8, 1)), 2),
+        (((9, 1001, 7), (9, 1, 1)), 0),
+        (((20_001, 5), (20_001, 1)), 1),
     ],
 )
-def test_work_shared_among_threads(shapes, summed_axes):
-    check_scaled(shapes, summed_axes, chainer.get_device("@numpy"))
+def test_large_sums(shapes, summed_axes, device):
+    check_scaled(shapes, summed_axes, device)
+
+
+def test_large_sums_need_no_full_size_temporary(double):
+    x, loc = leaf(np.ones((4000, 1, 32)), device=double), leaf(np.ones((16, 32)), device=double)
+
+    def step():
+        y = D.Independent(D.Normal(loc, 1), 1).log_prob(x.array)
+        slopes(y, loc)
+
+    step()  # compiles
+    tracemalloc.start()
+    step()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.5 * (4000 * 16 * 32 * 4)
 
 
 def test_broadcast_gradients_are_summed_in_float64(device):

@@ -20,6 +20,11 @@ class Device:
     def __exit__(self, *error):
         return False
 
+    def synchronize(self):
+        from cupy._array import counts
+
+        counts["syncs"] += 1
+
     def use(self):
         pass
 
