@@ -24,6 +24,17 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(**_OPTIONS)(function)
 
 
+def length(size: int, *, fixed: bool) -> Any:
+    """An argument whose ``len`` is ``size``. If ``fixed``, the loop is compiled for that size."""
+    return (0,) * size if fixed and size else np.empty(size, bool)
+
+
+def _kind(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return x.dtype, x.ndim, x.flags.num
+    return len(x) if isinstance(x, tuple) else type(x)
+
+
 def loop(function: Callable[..., None]) -> Callable[..., None]:
     """Decorate a GIL-free loop over arrays and numbers that writes its results into arguments."""
     body = helper(function)
@@ -31,9 +42,7 @@ def loop(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def call(*args: Any) -> None:
-        key = tuple(
-            (x.dtype, x.ndim, x.flags.num) if isinstance(x, np.ndarray) else type(x) for x in args
-        )
+        key = tuple(map(_kind, args))
         if key not in kernels:
             source = Path(str(sys.modules[function.__module__].__file__)).read_bytes()
             identity = function.__qualname__, hashlib.sha256(source).hexdigest()

@@ -18,7 +18,7 @@ from llvmlite import ir
 
 from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_name, processor
 
-_SOURCES = "_control_flow.py", "_loop_nest.py", "_machine_code.py", "_row.py", "_simd.py"
+_SOURCES = "_control_flow.py", "_loop_nest.py", "_machine_code.py", "_row.py", "_simd.py", "_speculation.py"
 _CHECKSUM_BYTES = 32
 _addresses: dict[str, int] = {}
 
@@ -43,10 +43,12 @@ def optimised(module: ir.Module) -> Any:
     machine = _compiler()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     parsed = llvm.parse_assembly(str(module))
-    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(parsed, passes)
+    # The code is written as it should run, and LLVM's other passes make its masks slower.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return parsed
 
 

@@ -104,6 +104,8 @@ class Program:
                     new = args[0]
                 elif expr.op is e.LIMIT:
                     new = e.constant(getattr(np.finfo(result), expr.payload))
+                elif expr.op is e.NEG:
+                    new = -args[0]
                 elif isinstance(expr.op, e.Loop):
                     new = node(lower_loop(expr.op), *args)
                 elif isinstance(expr.op, Formula) and expr.op not in native:

@@ -16,6 +16,7 @@ from chainprob.kernels._control_flow import I1, I32, I64, counting, lesser, vari
 from chainprob.kernels._expr import Expr
 from chainprob.kernels._program import Program
 from chainprob.kernels._simd import Vectors, scalar_type, type_suffix
+from chainprob.kernels._speculation import speculate
 
 _FLOAT64 = np.dtype("float64")
 
@@ -50,11 +51,17 @@ class Row:
         length: ir.Value,
         strides: Sequence[ir.Value],
     ) -> None:
-        self.b, self.v = builder, Vectors(builder, nest.working, nest.short)
-        self.program, self.operands, self.is_short = program, nest.operands, bool(nest.short)
+        # LLVM takes a vector apart unless its length is a power of 2.
+        lanes = nest.short and 1 << (nest.short - 1).bit_length()
+        self.b, self.v = builder, Vectors(builder, nest.working, lanes)
+        self.program, self.operands, self.short = program, nest.operands, nest.short
+        self.filled = None
+        if nest.short < lanes:
+            self.filled = ir.Constant(self.v.of(I1), [int(i < nest.short) for i in range(lanes)])
         self.length, self.strides = length, strides
         self.addresses: Sequence[ir.Value] = ()
         self.known: dict[Expr, Any] = {}
+        self.steady_inputs: set[Expr] = set()
         self.steady: dict[int, _Total] = {}
 
     @contextlib.contextmanager
@@ -63,7 +70,8 @@ class Row:
         self.addresses = addresses
         for x in e.placeholders(self.program.arity):
             if self.operands[x.payload].steady:
-                self.known[x] = self._input(x.payload, I64(0), None)
+                self.known[x] = self._input(x.payload, I64(0), self.filled)
+        self.steady_inputs = set(self.known)
         for slot, access in enumerate(self.operands):
             if access.steady and access.accumulates:
                 self.steady[slot] = _Total(self.v, e.ROW_SUM)
@@ -73,13 +81,13 @@ class Row:
             if self.operands[slot].walk == "fixed":
                 self._store_scalar(slot, total.finish(), total.dtype)
             else:
-                self._store(slot, self.b.load(total.slot), I64(0), None)
+                self._store(slot, self.b.load(total.slot), I64(0), self.filled)
 
     def write(self, addresses: Sequence[ir.Value]) -> None:
         v, program = self.v, self.program
         self.addresses = addresses
         for x in e.placeholders(program.arity):
-            if x not in self.known and (self.is_short or self.operands[x.payload].walk == "fixed"):
+            if x not in self.known and self.operands[x.payload].walk == "fixed":
                 self.known[x] = self._input(x.payload, I64(0), None)
         while pending := [r for r in program.reductions if r not in self.known]:
             ready = [r for r in pending if not set(pending) & set(e.schedule(r.args, self.known))]
@@ -118,7 +126,7 @@ class Row:
 
     def _sweep(self, roots: Sequence[Expr], sinks: Sequence[Sink]) -> None:
         """Loop along the row, and hand each root's value to its sink."""
-        if self.is_short:
+        if self.short:
             self._one_vector(roots, sinks, I64(0))
         else:
             with counting(self.b, I64(0), self.length, self.v.lanes) as index:
@@ -136,25 +144,29 @@ class Row:
             return self.known | {x: self._input(x.payload, index, mask) for x in inputs}
 
         general, done = b.append_basic_block(), b.append_basic_block()
-        left = I64(v.lanes) if self.is_short else b.sub(self.length, index)
         if any(x.op is e.ITEM for x in steps):
             b.branch(general)  # beside an iteration, masks cost nothing
         else:
-            whole, ordinary = b.append_basic_block(), b.append_basic_block()
-            b.cbranch(b.icmp_signed(">=", left, I64(v.lanes)), whole, general).set_weights([99, 1])
-            b.position_at_end(whole)
-            values, wrong = v.speculate(roots, loaded(None))
-            b.cbranch(v.any(wrong), general, ordinary).set_weights([1, 999])
+            if not self.short:
+                is_full = b.icmp_signed("<=", b.add(index, I64(v.lanes)), self.length)
+                whole = b.append_basic_block()
+                b.cbranch(is_full, whole, general).set_weights([99, 1])
+                b.position_at_end(whole)
+            values, wrong = speculate(v, roots, loaded(self.filled), self.steady_inputs)
+            ordinary = b.append_basic_block()
+            b.cbranch(wrong, general, ordinary).set_weights([1, 999])
             b.position_at_end(ordinary)
             for sink, value in zip(sinks, values, strict=True):
-                sink(value, index, None)
+                sink(value, index, self.filled)
             b.branch(done)
 
         b.position_at_end(general)
-        filled = v.splat(b.trunc(lesser(b, left, I64(v.lanes)), I32))
-        live = b.icmp_signed("<", ir.Constant(v.of(I32), list(range(v.lanes))), filled)
-        mask = None if self.is_short else live
-        for sink, value in zip(sinks, v.evaluate(roots, loaded(mask), live), strict=True):
+        mask = self.filled
+        if not self.short:
+            left = v.splat(b.trunc(lesser(b, b.sub(self.length, index), I64(v.lanes)), I32))
+            mask = b.icmp_signed("<", ir.Constant(v.of(I32), list(range(v.lanes))), left)
+        values = v.evaluate(roots, loaded(mask), self._mask(mask))
+        for sink, value in zip(sinks, values, strict=True):
             sink(value, index, mask)
         b.branch(done)
         b.position_at_end(done)
@@ -198,6 +210,10 @@ class Row:
         kind, place = self._locate(slot, index)
         if access.walk == "contiguous" and mask is None:
             self.b.store(value, place, align=1)
+        elif access.walk == "contiguous" and self.short:  # a masked store is slow on AMD
+            part = ir.Constant(ir.VectorType(I32, self.short), list(range(self.short)))
+            value = self.b.shuffle_vector(value, value, part)
+            self.b.store(value, self.b.bitcast(place, value.type.as_pointer()), align=1)
         else:
             name = _masked("store" if access.walk == "contiguous" else "scatter", kind, place)
             self.v.call(name, ir.VoidType(), value, place, I32(1), self._mask(mask))
@@ -221,8 +237,7 @@ class _Total:
     def __init__(self, v: Vectors, op: e.Op) -> None:
         self.v, self.sums = v, op is e.ROW_SUM
         self.dtype = _FLOAT64 if self.sums else v.working
-        self.nothing = -0.0 if self.sums else -math.inf
-        self.neutral = v.constant(v.of(scalar_type(self.dtype)), self.nothing)
+        self.neutral = v.constant(v.of(scalar_type(self.dtype)), -0.0 if self.sums else -math.inf)
         self.slot = variable(v.builder, self.neutral)
 
     def _combine(self, a: ir.Value, c: ir.Value) -> ir.Value:
@@ -238,13 +253,9 @@ class _Total:
     def finish(self) -> ir.Value:
         b = self.v.builder
         total = b.load(self.slot)
-        while (count := total.type.count) > 1:
-            half, rest = (
-                1 << (count - 1).bit_length() - 1,
-                self.v.constant(total.type, self.nothing),
-            )
+        while (half := total.type.count // 2) > 0:
             low, high = (
-                b.shuffle_vector(total, rest, ir.Constant(ir.VectorType(I32, half), list(lanes)))
+                b.shuffle_vector(total, total, ir.Constant(ir.VectorType(I32, half), list(lanes)))
                 for lanes in (range(half), range(half, 2 * half))
             )
             total = self._combine(low, high)

@@ -77,6 +77,9 @@ class Vectors:
             ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
         return self.builder.call(module.globals[name], args)
 
+    def multiply_add(self, *args: ir.Value) -> ir.Value:
+        return self.call(f"llvm.fmuladd.{type_suffix(self.real)}", self.real, *args)
+
     def any(self, mask: ir.Value) -> ir.Value:
         packed = self.builder.bitcast(mask, ir.IntType(self.lanes))
         return self.builder.icmp_unsigned("!=", packed, packed.type(0))
@@ -103,19 +106,8 @@ class Vectors:
             elif expr.op is e.ITEM:
                 known[expr] = known[expr.args[0]][expr.payload]
             else:
-                known[expr] = self._operation(expr, [known[arg] for arg in expr.args])
+                known[expr] = self.operation(expr, [known[arg] for arg in expr.args])
         return [known[root] for root in roots]
-
-    def speculate(self, roots: Sequence[Expr], known: dict[Expr, Any]) -> tuple[list[Any], Any]:
-        """Emit ``roots`` as if no rare branch were needed, and a mask of the lanes where one is."""
-        wrong = self.constant(self.of(I1), 0)
-        for expr in e.schedule(roots, known, e.eager_args):
-            args = [known[arg] for arg in e.eager_args(expr)]
-            if expr.op is e.RARELY:
-                wrong, known[expr] = self.builder.or_(wrong, args[0]), args[1]
-            else:
-                known[expr] = self._operation(expr, args)
-        return [known[root] for root in roots], wrong
 
     def _rarely(self, expr: Expr, known: dict[Expr, Any], live: ir.Value) -> ir.Value:
         b = self.builder
@@ -153,7 +145,7 @@ class Vectors:
         b.position_at_end(after)
         return state
 
-    def _operation(self, expr: Expr, args: list[Any]) -> ir.Value:
+    def operation(self, expr: Expr, args: list[Any]) -> ir.Value:
         b, op = self.builder, expr.op
         if op is e.CONSTANT:
             with np.errstate(all="ignore"):

@@ -31,7 +31,7 @@ REPORT_LOOP = """
     from chainprob.functions._linalg import _loops
     from chainprob.kernels._numba_cache import _loaded
     out = np.zeros(1)
-    _loops.log_diagonal(np.full((1, 1, 1), np.e), out)
+    _loops.log_diagonal((0,), np.full((1, 1, 1), np.e), out)
     assert out == 1
     print(sum(sum(kernel.stats.cache_misses.values()) for kernel in _loaded.values()))
 """

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from chainer.backends import cuda
 
+from chainprob.kernels import _buffers
 from chainprob.kernels._layout import Shape
 
 
@@ -57,7 +58,8 @@ class Fold:
     def gather(self, vectors: Any, less: Any = None) -> Any:
         """A new contiguous stack of ``vectors - less``, made in one pass."""
         xp = module_of(vectors)
-        stack = xp.empty((self.count, self.width, vectors.shape[-1]), vectors.dtype)
+        empty = _buffers.empty if xp is np else xp.empty
+        stack = empty((self.count, self.width, vectors.shape[-1]), vectors.dtype)
         if less is None:
             xp.copyto(self.unfold(stack), vectors)
         else:

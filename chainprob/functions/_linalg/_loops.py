@@ -4,13 +4,21 @@ import math
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from chainprob.kernels._loops import loop
+from chainprob.kernels._loops import length, loop
 
 MAX_ARGUMENTS = 13  # those of gemm
 _TILE = 32
+_UNROLLED_SIZE, _MANY = 16, 1024
+
+
+def side_of(stack: Any) -> Any:
+    """The ``side`` that loops take. Many small matrices are worth a loop unrolled for their size."""
+    count, size, _ = stack.shape
+    return length(size, fixed=size <= _UNROLLED_SIZE and count >= _MANY)
 
 
 @intrinsic
@@ -56,9 +64,9 @@ def lower_half(a: Any, tolerance: float, roots: Any, out: Any, ok: Any) -> None:
 
 
 @loop
-def cholesky(a: Any) -> None:
+def cholesky(side: Any, a: Any) -> None:
     """Factorise lower triangles in place. A failure leaves 0 or NaN on the diagonal."""
-    size = a.shape[1]
+    size = len(side)
     for b in range(len(a)):
         for j in range(size):
             pivot = a[b, j, j]
@@ -73,10 +81,10 @@ def cholesky(a: Any) -> None:
 
 
 @loop
-def solve(lower: Any, rows: Any) -> None:
+def solve(side: Any, lower: Any, rows: Any) -> None:
     for b in range(len(lower)):
         for k in range(rows.shape[1]):
-            for i in range(rows.shape[2]):
+            for i in range(len(side)):
                 total = rows[b, k, i]
                 for j in range(i):
                     total -= lower[b, i, j] * rows[b, k, j]
@@ -84,8 +92,8 @@ def solve(lower: Any, rows: Any) -> None:
 
 
 @loop
-def solve_transposed(lower: Any, rows: Any) -> None:
-    size = rows.shape[2]
+def solve_transposed(side: Any, lower: Any, rows: Any) -> None:
+    size = len(side)
     for b in range(len(lower)):
         for k in range(rows.shape[1]):
             for done in range(size):
@@ -96,22 +104,21 @@ def solve_transposed(lower: Any, rows: Any) -> None:
 
 
 @loop
-def log_diagonal(lower: Any, out: Any) -> None:
+def log_diagonal(side: Any, lower: Any, out: Any) -> None:
     """Sum the diagonal's logarithms, or give NaN unless it is positive and the triangle finite."""
-    size = lower.shape[1]
+    size = len(side)
     for b in range(len(lower)):
-        total, product, faults = 0.0, 1.0, 0
+        product, faults, extremes = 1.0, 0, int(size > _UNROLLED_SIZE)
         for i in range(size):
             for j in range(i):
                 faults += not abs(lower[b, i, j]) < math.inf
-            entry = lower[b, i, i]
-            faults += not 0 < entry < math.inf
-            if 1e-100 < entry < 1e100 and 1e-100 < product < 1e100:
-                product *= entry  # far cheaper than a logarithm for each entry
-            else:
-                total += math.log(product) + math.log(entry)
-                product = 1.0
-        out[b] = math.nan if faults else total + math.log(product)
+            product *= lower[b, i, i]  # far cheaper than a logarithm for each entry
+            extremes += not ((lower[b, i, i] > 1e-18) & (lower[b, i, i] < 1e18))
+        total = 0.0 if extremes else math.log(product)
+        for i in range(size if extremes else 0):
+            faults += not 0 < lower[b, i, i] < math.inf
+            total += math.log(np.float64(lower[b, i, i]))
+        out[b] = math.nan if faults else total
 
 
 @loop
@@ -125,11 +132,15 @@ def count_outside(entries: Any, low: Any, high: Any, out: Any) -> None:
 
 
 @loop
-def triangle_gradient(lower: Any, left: Any, right: Any, weight: Any, out: Any) -> None:
-    """Add ``tril(left' right) - weight / diag(lower)`` to ``out``."""
-    size = lower.shape[1]
+def triangle_gradient(side: Any, lower: Any, left: Any, right: Any, weight: Any, out: Any) -> None:
+    """Write ``tril(left' right) - weight / diag(lower)``, for at least one row of each."""
+    size = len(side)
     for b in range(len(lower)):
-        for k in range(left.shape[1]):
+        for i in range(size):
+            scale = left[b, 0, i]
+            for j in range(size):
+                out[b, i, j] = scale * right[b, 0, j] if j <= i else 0
+        for k in range(1, left.shape[1]):
             for i in range(size):
                 scale = left[b, k, i]
                 for j in range(i + 1):

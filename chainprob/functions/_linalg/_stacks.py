@@ -13,6 +13,7 @@ import numpy as np
 
 from chainprob.functions._linalg import _blas
 from chainprob.functions._linalg._fold import module_of, packed
+from chainprob.kernels import _buffers
 from chainprob.kernels._run import use_compiled
 
 # Up to these, the cost of entering LAPACK outweighs its speed.
@@ -20,6 +21,10 @@ _SMALL_SIZE = 16
 _SMALL_SOLVE = 1024
 # OpenBLAS keeps smaller products on one thread, so NumPy's copy of it may have them.
 _LARGE_PRODUCT = 2**17
+
+
+def _side_of(stack: Any) -> Any:
+    return _blas.loops().side_of(stack)
 
 
 def transposed(matrices: Any) -> Any:
@@ -85,7 +90,7 @@ def cholesky(stack: Any, tolerance: float) -> Any:
         factor, ok = np.empty(stack.shape, stack.dtype), np.empty(count, bool)
         _blas.loops().lower_half(packed(stack), tolerance, np.empty(size), factor, ok)
         if size <= _SMALL_SIZE:
-            _blas.loops().cholesky(factor)
+            _blas.loops().cholesky(_side_of(factor), factor)
         else:
             ok &= _blas.cholesky(factor)
     else:
@@ -152,7 +157,8 @@ def solve(lower: Any, rows: Any, transpose: bool = False) -> Any:
     elif not use_compiled(max(lower.size, rows.size)):
         return _solve_by_numpy(lower, rows, transpose)
     elif width * size * size <= _SMALL_SOLVE:
-        (_blas.loops().solve_transposed if transpose else _blas.loops().solve)(lower, rows)
+        loop = _blas.loops().solve_transposed if transpose else _blas.loops().solve
+        loop(_side_of(lower), lower, rows)
     else:
         _blas.solve(lower, rows, transpose)
     return rows
@@ -225,7 +231,7 @@ def log_diagonal(lower: Any) -> Any:
     xp = module_of(lower)
     if xp is np and use_compiled(lower.size):
         out = np.empty(len(lower))
-        _blas.loops().log_diagonal(packed(lower), out)
+        _blas.loops().log_diagonal(_side_of(lower), packed(lower), out)
         return out
     total = xp.log(diagonal_of(lower).astype(np.float64)).sum(axis=1)
     return spoiled(total, xp.isfinite(total) & xp.isfinite(xp.tril(lower)).all(axis=(1, 2)))
@@ -254,9 +260,9 @@ def is_triangular(stack: Any, *, positive: bool) -> Any:
 def triangle_gradient(lower: Any, left: Any, right: Any, weight: Any) -> Any:
     """``tril(left' right) - diag(weight / diag(lower))``."""
     xp, (count, width, size) = module_of(lower), left.shape
-    if xp is np and width * size * size <= _SMALL_SOLVE and use_compiled(lower.size):
-        out = np.zeros(lower.shape, lower.dtype)
-        _blas.loops().triangle_gradient(*map(packed, (lower, left, right, weight)), out)
+    if xp is np and 0 < width * size * size <= _SMALL_SOLVE and use_compiled(lower.size):
+        out, arrays = _buffers.empty(lower.shape, lower.dtype), (lower, left, right, weight)
+        _blas.loops().triangle_gradient(_side_of(lower), *map(packed, arrays), out)
         return out
     out = packed(xp.tril(multiply(transposed(left), right)))
     out.reshape(count, size * size)[:, :: size + 1] -= weight[:, None] / diagonal_of(lower)
