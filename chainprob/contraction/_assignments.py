@@ -15,7 +15,7 @@ from chainer.backends import cuda
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.contraction._elimination import Names
-from chainprob.contraction._semirings import check_size
+from chainprob.contraction._limit import check_size
 from chainprob.functions._categorical import Labels, Pick
 from chainprob.kernels._layout import Shape
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from chainprob._random import Noise
 from chainprob.contraction._elimination import Axes, Problem
+from chainprob.contraction._limit import check_size
 from chainprob.contraction._matmul import FLOAT64
-from chainprob.contraction._semirings import check_size
 
 
 def best(scores: Any) -> Any:

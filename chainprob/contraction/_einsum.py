@@ -11,9 +11,10 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.contraction._elimination import Names, cached_problem
+from chainprob.contraction._limit import check_size
 from chainprob.contraction._node import execute, filled
 from chainprob.contraction._plan import Plan
-from chainprob.contraction._semirings import check_size, semiring_named
+from chainprob.contraction._semirings import semiring_named
 from chainprob.contraction._tape import TableOperation
 
 _WITHOUT_SPACES = str.maketrans("", "", string.whitespace)

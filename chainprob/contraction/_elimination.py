@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from chainprob.contraction._order import pairs_in_order
 from chainprob.contraction._plan import Builder, Plan
 from chainprob.contraction._semirings import Semiring
 from chainprob.kernels._layout import Shape
@@ -15,9 +16,6 @@ from chainprob.kernels._layout import Shape
 Names: TypeAlias = tuple[Hashable, ...]
 # Axes are numbered: sets of ints iterate alike in every process, so plans and draws repeat.
 Axes: TypeAlias = tuple[int, ...]
-
-# opt_einsum's own choice of method is its greedy one from this many factors on.
-_GREEDY_FROM = 15
 
 
 class Factor(NamedTuple):
@@ -56,38 +54,6 @@ def axis_sizes(
                     f"{source[name]}, but {size} in {label}"
                 )
     return sizes
-
-
-def _hub(inputs: Sequence[frozenset[int]], output: frozenset[int]) -> frozenset[int]:
-    """The axes, such as a global switch in a chain, that a large share of many factors all have.
-
-    The search takes quadratic time unless it is told to leave them until last.
-    """
-    uses = collections.Counter(axis for axes in inputs for axis in axes - output)
-    for axis, count in uses.most_common(1):
-        if count > max(64, len(inputs) // 4):
-            return frozenset.intersection(*(axes for axes in inputs if axis in axes))
-    return frozenset()
-
-
-def _pairs(
-    inputs: list[frozenset[int]], output: frozenset[int], sizes: Mapping[int, int]
-) -> Sequence[Sequence[int]]:
-    """The order of contraction. Each pair's result takes the next unused number."""
-    if len(inputs) <= 2:
-        return [(0, 1)] * (len(inputs) - 1)
-    from opt_einsum import paths
-
-    if len(inputs) >= _GREEDY_FROM:  # the same order, without a quadratic renumbering
-        return paths.ssa_greedy_optimize(inputs, output | _hub(inputs, output), sizes)
-    waiting, pairs = list(range(len(inputs))), []
-    for positions in paths.auto(inputs, output, sizes):
-        chosen = [waiting.pop(position) for position in sorted(positions, reverse=True)]
-        while len(chosen) > 1:
-            pairs.append((chosen.pop(), chosen.pop()))
-            chosen.append(len(inputs) + len(pairs) - 1)
-        waiting += chosen
-    return pairs
 
 
 def _connected(factors: Sequence[Factor], links: frozenset[int]) -> Iterator[list[Factor]]:
@@ -220,7 +186,7 @@ class Problem:
         ]
         inputs = [frozenset(factor.axes) for factor in waiting]
         sizes = {axis: max(1, self.sizes[axis]) for axis in uses}
-        for first, second in _pairs(inputs, frozenset(uses) - local, sizes):
+        for first, second in pairs_in_order(inputs, frozenset(uses) - local, sizes):
             a, b = waiting[first], waiting[second]
             common = [axis for axis in a.axes if axis in b.axes]
             uses.subtract(common)

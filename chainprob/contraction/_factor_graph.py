@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import math
-import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,16 +16,17 @@ from chainer.backends import cuda
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
+from chainprob._integers import as_int
 from chainprob._random import Noise
 from chainprob.contraction import _backtrack
 from chainprob.contraction._assignments import Layout, as_names, evidence_table, fix, read_values
 from chainprob.contraction._elimination import Names, Problem, axis_sizes, cached_problem
 from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._node import execute, filled, run_on_arrays
-from chainprob.contraction._replay import convert
 from chainprob.contraction._semirings import LOG, MAX, Semiring
 from chainprob.contraction._tape import TableOperation
 from chainprob.functions._elementwise import node_for
+from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._log_space import safe_exp
 from chainprob.functions._softmax import log_softmax
 from chainprob.kernels import Expr, formula, ops
@@ -77,6 +77,11 @@ class FactorGraph:
     def __init__(
         self, factors: Iterable[tuple[Sequence[str], ArrayLike]], plates: Sequence[str] = ()
     ) -> None:
+        if not isinstance(factors, Iterable):
+            raise TypeError(
+                f"{_OWNER}: factors must be a list of pairs (names, log_table), "
+                f"not {type(factors).__name__}"
+            )
         pairs = list(factors.items() if isinstance(factors, Mapping) else factors)
         for index, pair in enumerate(pairs):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -166,7 +171,7 @@ class FactorGraph:
         # The weights are about as large as the total, so float32 would blur their differences.
         *weights, total = execute(owner, plan, [*tables, filled(tables[0], 0, ())], FLOAT64)
         _check_total(owner, total.array, allow_nan=True)
-        results = (convert(finish(weight), tables[0].dtype) for weight in weights)
+        results = (as_dtype(finish(weight), tables[0].dtype) for weight in weights)
         return dict(zip(variables, results, strict=True))
 
     def marginals(self) -> dict[str, Variable]:
@@ -211,11 +216,7 @@ class FactorGraph:
         Args:
             rng: A NumPy or CuPy Generator. Without one, the global seed fixes the draws.
         """
-        if not isinstance(n, numbers.Integral) or isinstance(n, bool):
-            raise TypeError(f"{_OWNER}.sample: n must be an int, not {n!r}")
-        if n < 0:
-            raise ValueError(f"{_OWNER}.sample: n must not be negative, but is {n}")
-        found = self._assignments("sample", LOG, int(n), rng)
+        found = self._assignments("sample", LOG, as_int(n, f"{_OWNER}.sample: n", least=0), rng)
         return {name: _arrays.new_variable(x, False) for name, x in found.items()}
 
     def log_prob(self, assignment: Mapping[str, ArrayLike]) -> Variable:
@@ -236,4 +237,4 @@ class FactorGraph:
             names, tables, batch = fix(owner, self._layout, names, tables, values)
             plan = self._problem(names, tables, LOG, (batch,)).plan
             log_weight = F.reshape(execute(owner, plan, tables, FLOAT64)[0], batch_shape)
-        return convert(node_for(_normalised).over((log_weight, log_total)), dtype)
+        return as_dtype(node_for(_normalised).over((log_weight, log_total)), dtype)

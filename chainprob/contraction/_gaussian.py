@@ -14,29 +14,24 @@ from chainprob._arrays import ArrayLike
 from chainprob.contraction import _quadratic
 from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._quadratic import place, take
-from chainprob.contraction._replay import add, convert
-from chainprob.functions._elementwise import node_for
 from chainprob.functions._linalg import cholesky_solve, solve_triangular, symmetrize
+from chainprob.functions._linalg._algebra import identity_like
+from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, formula
+from chainprob.functions._product import times
+from chainprob.functions._sequences._steps import plus
 from chainprob.kernels._layout import Shape
 
 _OWNER = "GaussianFactor"
 
 
-@formula
-def _scaled(x: Expr, factor: Expr) -> Expr:
-    return x * factor
-
-
-def _times(x: Variable, factor: float) -> Variable:
-    """``x * factor``, with no warning on overflow."""
-    return node_for(_scaled).over((x, _arrays.constant(np.array(factor, FLOAT64), x.device)))
+def _scaled(x: Variable, factor: float) -> Variable:
+    return times(x, _arrays.constant(np.array(factor, FLOAT64), x.device))
 
 
 def _widened(owner: str, values: Mapping[str, ArrayLike]) -> tuple[np.dtype, list[Variable]]:
     variables = _arrays.as_floats(owner, values)
-    return variables[0].dtype, [convert(x, FLOAT64) for x in variables]
+    return variables[0].dtype, [as_dtype(x, FLOAT64) for x in variables]
 
 
 class GaussianFactor:
@@ -80,9 +75,9 @@ class GaussianFactor:
             _OWNER, {f"{k}'s batch": s for k, s in zip(given, batches, strict=True)}
         )
         x, one, whole = [range(n)], [range(n, n + 1)], (n + 1, n + 1)
-        linear = place(F.expand_dims(_times(vector, -2), -1), x, one, whole)
-        packed = symmetrize(add(place(matrix, x, x, whole), linear))
-        corner = F.reshape(_times(scale, -2), (*scale.shape, 1, 1))
+        linear = place(F.expand_dims(_scaled(vector, -2), -1), x, one, whole)
+        packed = symmetrize(plus(place(matrix, x, x, whole), linear))
+        corner = F.reshape(_scaled(scale, -2), (*scale.shape, 1, 1))
         self._packed = _quadratic.add_to_corner(packed, corner)
 
     @classmethod
@@ -118,7 +113,7 @@ class GaussianFactor:
         )
         rows, whole = [range(m)], (m, n + 1)
         shift = place(F.expand_dims(-b, -1), rows, [range(n, n + 1)], whole)
-        residual = add(place(a, rows, [range(n)], whole), shift)
+        residual = plus(place(a, rows, [range(n)], whole), shift)
         complaint = f"{owner}: covariance must be positive definite"
         root = _quadratic.checked_cholesky(noise, complaint)
         packed = _quadratic.gram(solve_triangular(root, residual))
@@ -145,7 +140,9 @@ class GaussianFactor:
         if other.size != self.size:
             raise ValueError(f"{owner}: the factors are over {self.size} and {other.size} numbers")
         if other.dtype != self.dtype:
-            raise TypeError(f"{owner}: the factors are {self.dtype} and {other.dtype}")
+            raise TypeError(
+                f"{owner}: the factors are {self.dtype} and {other.dtype}; give them one dtype"
+            )
         _arrays.common_device(owner, {"one factor": self._packed, "another": other._packed})
 
     def __add__(self, other: GaussianFactor) -> GaussianFactor:
@@ -154,7 +151,7 @@ class GaussianFactor:
         self._check_matches(_OWNER, other)
         batches = {"one factor's batch": self.batch_shape, "the other's": other.batch_shape}
         _arrays.broadcast_shape(_OWNER, batches)
-        return self._from_packed(add(self._packed, other._packed), self.dtype)
+        return self._from_packed(plus(self._packed, other._packed), self.dtype)
 
     def __getitem__(self, index: Any) -> GaussianFactor:
         items = index if isinstance(index, tuple) else (index,)
@@ -183,18 +180,18 @@ class GaussianFactor:
         return take(self._packed, spans[rows_of_x], spans[columns_of_x])
 
     def _log_value(self, corner: Variable) -> Variable:
-        value = F.reshape(_times(corner, -0.5), self.batch_shape)
-        return convert(without_slope_at_zero(value), self.dtype)
+        value = F.reshape(_scaled(corner, -0.5), self.batch_shape)
+        return as_dtype(without_slope_at_zero(value), self.dtype)
 
     @property
     def precision(self) -> Variable:
         """Shape (..., n, n)."""
-        return convert(self._block(True, True), self.dtype)
+        return as_dtype(self._block(True, True), self.dtype)
 
     @property
     def information(self) -> Variable:
         """Shape (..., n)."""
-        return convert(F.squeeze(-self._block(True, False), -1), self.dtype)
+        return as_dtype(F.squeeze(-self._block(True, False), -1), self.dtype)
 
     @property
     def log_scale(self) -> Variable:
@@ -214,11 +211,11 @@ class GaussianFactor:
     def mean(self) -> Variable:
         """The mean of the density in proportion to ``f``, with shape (..., n)."""
         root = _quadratic.checked_cholesky(self._block(True, True), self._improper("mean"))
-        return convert(F.squeeze(cholesky_solve(root, -self._block(True, False)), -1), self.dtype)
+        return as_dtype(F.squeeze(cholesky_solve(root, -self._block(True, False)), -1), self.dtype)
 
     @property
     def covariance(self) -> Variable:
         """The covariance of the density in proportion to ``f``, with shape (..., n, n)."""
         root = _quadratic.checked_cholesky(self._block(True, True), self._improper("covariance"))
-        inverse = solve_triangular(root, _quadratic.identity_like(root))
-        return convert(_quadratic.gram(inverse), self.dtype)
+        inverse = solve_triangular(root, identity_like(root))
+        return as_dtype(_quadratic.gram(inverse), self.dtype)

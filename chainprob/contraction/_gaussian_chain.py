@@ -14,14 +14,16 @@ import chainer
 from chainer import Variable
 
 from chainprob.contraction._gaussian import GaussianFactor
+from chainprob.contraction._limit import check_size
 from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._node import filled
 from chainprob.contraction._plan import Plan
 from chainprob.contraction._quadratic import add_to_corner, eliminate_first, place, take
-from chainprob.contraction._replay import add, replay
-from chainprob.contraction._semirings import LOG, Semiring, check_size
+from chainprob.contraction._replay import replay
+from chainprob.contraction._semirings import LOG, Semiring
 from chainprob.contraction._steps import Context
 from chainprob.contraction._tape import Operation
+from chainprob.functions._sequences._steps import plus
 from chainprob.kernels._layout import Shape
 
 _OWNER = "markov_product"
@@ -51,7 +53,7 @@ def _compose(integrate: bool, complaint: str, a: Variable, b: Variable) -> Varia
     d = a.shape[-1] // 2
     y, x, z, one = range(d), range(d, 2 * d), range(2 * d, 3 * d), range(3 * d, 3 * d + 1)
     whole = (3 * d + 1, 3 * d + 1)
-    joint = add(
+    joint = plus(
         place(a, [x, y, one], [y, x, one], whole), place(b, [y, z, one], [z, y, one], whole)
     )
     return _exchange_columns(eliminate_first(joint, d, integrate, complaint))

@@ -13,8 +13,9 @@ from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.contraction._gaussian import GaussianFactor
 from chainprob.contraction._gaussian_chain import GaussianChain, chain_shape
+from chainprob.contraction._limit import max_elements
 from chainprob.contraction._plan import Builder, Plan
-from chainprob.contraction._semirings import Semiring, max_elements, semiring_named
+from chainprob.contraction._semirings import Semiring, semiring_named
 from chainprob.contraction._tape import TableOperation
 from chainprob.kernels._layout import Shape
 

@@ -11,9 +11,9 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob.contraction._limit import check_size
 from chainprob.contraction._plan import Plan
 from chainprob.contraction._replay import differentiable_gradients
-from chainprob.contraction._semirings import check_size
 from chainprob.contraction._steps import Context
 from chainprob.functions._node import Node
 from chainprob.kernels._layout import Shape

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,18 +10,17 @@ import chainer
 import chainer.functions as F
 from chainer import Variable
 
-from chainprob import _arrays
 from chainprob.contraction._matmul import FLOAT64
-from chainprob.contraction._replay import Affine, RealMatmul, add
+from chainprob.contraction._replay import Affine
 from chainprob.contraction._semirings import LOG
 from chainprob.contraction._steps import Arrays, Context, Step
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._linalg import cholesky, solve_triangular, symmetrize
+from chainprob.functions._mvn_base import LOG_2PI
+from chainprob.functions._sequences._steps import flipped, plus, product
 from chainprob.kernels import Expr, formula, ops
 
 Spans: TypeAlias = Sequence[range]
-
-_LOG_TWO_PI = math.log(2 * math.pi)
 
 
 def _moves(spans: Spans) -> list[tuple[slice, slice]]:
@@ -69,19 +67,19 @@ def place(matrix: Variable, rows: Spans, columns: Spans, whole: tuple[int, int])
 
 
 def gram(matrix: Variable) -> Variable:
-    return RealMatmul().apply((F.swapaxes(matrix, -1, -2), matrix))[0]
+    return product(flipped(matrix), matrix)
 
 
 def add_to_corner(packed: Variable, amount: Variable) -> Variable:
     """Lower ``log f`` by half of ``amount``, whose shape is (..., 1, 1)."""
     size = packed.shape[-1]
     corner = [range(size - 1, size)]
-    return add(packed, place(amount, corner, corner, (size, size)))
+    return plus(packed, place(amount, corner, corner, (size, size)))
 
 
 @formula
 def _log_volume(entry: Expr, on_diagonal: Expr, sign: Expr) -> Expr:
-    return ops.where(on_diagonal != 0, 2 * ops.log(entry) + sign * _LOG_TWO_PI, 0)
+    return ops.where(on_diagonal != 0, 2 * ops.log(entry) + sign * LOG_2PI, 0)
 
 
 def log_volume(root: Variable, sign: int) -> Variable:
@@ -105,10 +103,5 @@ def eliminate_first(packed: Variable, count: int, integrate: bool, complaint: st
     gone, kept = [range(count)], [range(count, packed.shape[-1])]
     root = checked_cholesky(take(packed, gone, gone), complaint)
     explained = gram(solve_triangular(root, take(packed, gone, kept)))
-    rest = add(take(packed, kept, kept), -explained)
+    rest = plus(take(packed, kept, kept), -explained)
     return add_to_corner(rest, log_volume(root, -1)) if integrate else rest
-
-
-def identity_like(matrix: Variable) -> Variable:
-    with chainer.using_device(matrix.device):
-        return _arrays.new_variable(matrix.xp.eye(matrix.shape[-1]), False)

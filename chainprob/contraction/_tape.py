@@ -109,7 +109,9 @@ class AdjointTape:
 
     def __enter__(self) -> AdjointTape:
         if self in _ACTIVE.get():
-            raise RuntimeError("this AdjointTape is already recording")
+            raise RuntimeError(
+                "AdjointTape: this tape is already recording; open a new one to nest"
+            )
         _ACTIVE.set((*_ACTIVE.get(), self))
         return self
 

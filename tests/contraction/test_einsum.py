@@ -287,7 +287,7 @@ def test_a_plan_is_cached_and_runs_as_one_node(monkeypatch):
     equation = hmm_equation(50, "i", "ij")
     leaves = list(map(leaf, random_tables(equation)))
     einsum(equation, *leaves, plates="ij")
-    monkeypatch.delattr(_elimination, "_pairs")
+    monkeypatch.delattr(_elimination, "pairs_in_order")
     with chainer.function_hooks.TimerHook() as hook:
         einsum(equation, *leaves, plates="ij").backward()
     assert [name for name, _ in hook.call_history] == ["Contraction"] * 2

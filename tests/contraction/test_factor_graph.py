@@ -214,6 +214,7 @@ ZEROS = np.zeros((2, 2))
     ("factors", "plates", "error", "message"),
     [
         ([], (), ValueError, "at least one factor"),
+        (3, (), TypeError, "FactorGraph: factors must be a list of pairs"),
         ([ZEROS], (), TypeError, "factor 0 must be a pair"),
         ([((0, 1), ZEROS)], (), TypeError, "names of factor 0 must be a string"),
         (
