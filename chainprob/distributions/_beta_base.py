@@ -6,9 +6,16 @@ from chainprob._random import Noise
 from chainprob.distributions._fused import Traced, fused
 from chainprob.distributions._scalar import Scalar
 from chainprob.functions._gamma_sampler import log_of_draw
-from chainprob.kernels import Expr
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._elementary import in_float64
+from chainprob.kernels._gamma import gamma_entropy
 from chainprob.kernels._incomplete_beta import log_beta_cdf, logit_beta_draw, logit_beta_quantile
 from chainprob.kernels._layout import Shape
+
+
+def beta_entropy(a: Expr, b: Expr) -> Expr:
+    total = in_float64(a) + b
+    return gamma_entropy(a) + gamma_entropy(b) - gamma_entropy(total) - ops.digamma(total)
 
 
 class BetaBase(Scalar):

@@ -25,6 +25,12 @@ from chainprob.kernels._incomplete_gamma import (
 from chainprob.kernels._layout import Shape
 
 
+def slope_by_shape(k: Expr, y: Expr, log_y: Expr) -> Expr:
+    """``log(y) - digamma(k)``, where ``log_y`` stands in for a ``y`` that underflows."""
+    log_share = ops.rarely(~(y > 1e-30), log_y - ops.log(k), ops.log_ratio(y, k))
+    return log_share - digamma_excess(k)
+
+
 class GammaBase(Scalar):
     """A subclass offers ``_shape`` and ``_scale`` in terms of its own parameters."""
 
@@ -44,10 +50,7 @@ class GammaBase(Scalar):
         """The derivatives by shape, scale and ``x``."""
         k, scale = self._shape, self._scale
         y = x / scale
-        log_share = ops.rarely(
-            ~(y > 1e-30), ops.log_ratio(x, scale) - ops.log(k), ops.log_ratio(y, k)
-        )
-        by_k = ops.where(x == 0, 0, log_share - digamma_excess(k))
+        by_k = ops.where(x == 0, 0, slope_by_shape(k, y, ops.log_ratio(x, scale)))
         return by_k, (y - k) / scale, ops.quotient(k - 1, x) - 1 / scale
 
     @fused

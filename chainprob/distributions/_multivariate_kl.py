@@ -22,6 +22,7 @@ from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._mvn_base import gate_from, replaced
 from chainprob.functions._mvn_root import Root
 from chainprob.functions._mvn_woodbury import Woodbury, in_float64
+from chainprob.functions._product import times
 from chainprob.kernels import Expr, formula, ops
 
 _FLOAT64 = np.dtype(np.float64)
@@ -84,11 +85,6 @@ def _read_diagonal(parts: Normal) -> _Gaussian:
     return _Gaussian(loc, _Diagonal(log_scale), la.each(ops.exp, log_scale * 2), gate)
 
 
-@formula
-def _product(a: Expr, b: Expr) -> Expr:
-    return a * b
-
-
 def _trace(p: _Gaussian, q: _Gaussian, batch_ndim: int) -> Variable:
     """The trace of q's precision times p's covariance."""
     terms, factor = [], p.factor()
@@ -98,7 +94,7 @@ def _trace(p: _Gaussian, q: _Gaussian, batch_ndim: int) -> Variable:
         )
         terms.append(F.sum(q.covariance.quadratic(columns), axis=0))
     if p.diagonal is not None:
-        terms.append(la.each(_product, p.diagonal, q.covariance.precision_diagonal(), summed=1))
+        terms.append(times(p.diagonal, q.covariance.precision_diagonal(), summed_axes=1))
     return sum(terms[1:], terms[0])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import numbers
 import types
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -17,6 +16,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._batch_view import BatchView
 from chainprob._cache import reachable
 from chainprob._distribution import Distribution, summarise
+from chainprob._integers import as_int
 from chainprob.distributions._observations import Observations, read_observations
 from chainprob.distributions._parameters import ParameterSet
 from chainprob.distributions._parametric import Parametric
@@ -95,16 +95,16 @@ class SequenceModel(Parametric):
     def _count_steps(self, shapes: Mapping[str, Shape], num_steps: Any) -> int | None:
         owner, claims = type(self).__name__, {}
         if num_steps is not None:
-            claims["num_steps"] = _positive(num_steps, f"{owner}: num_steps")
+            claims["num_steps"] = as_int(num_steps, f"{owner}: num_steps", least=1)
         for name in self._varying:
             axes = self._axes[name]
             claims[f"{name} {shapes[name]}"] = axes.entries(shapes[name]) + (axes.lag or 0)
         if len(set(claims.values())) > 1 or 0 in claims.values():
             listed = ", ".join(f"{name} gives {steps}" for name, steps in claims.items())
             raise ValueError(
-                f"{owner} needs one positive number of steps, but {listed}. The axis before a "
-                "parameter's own is time: it has one entry for each observation, one fewer for "
-                "transitions, or 1 for a constant. Batch axes come before it"
+                f"{owner}: there must be one positive number of steps, but {listed}; the axis "
+                "after the batch and before a parameter's own is time, with one entry for each "
+                "observation, one fewer for transitions, or 1 for a constant"
             )
         return next(iter(claims.values()), None)
 
@@ -117,8 +117,8 @@ class SequenceModel(Parametric):
     def _steps(self) -> int:
         if self._num_steps is None:
             raise ValueError(
-                f"this {type(self).__name__} scores sequences of any length: give it num_steps "
-                "to have an event shape, samples and moments"
+                f"{type(self).__name__}: this model scores sequences of any length; give it "
+                "num_steps to have an event shape, samples and moments"
             )
         return self._num_steps
 
@@ -226,11 +226,11 @@ class SequenceModel(Parametric):
         """
         model, data = self._observe("forecast", x, lengths, mask)
         owner, past = f"{type(self).__name__}.forecast", data.steps
-        steps = _positive(steps, f"{owner}: steps")
+        steps = as_int(steps, f"{owner}: steps", least=1)
         if self._varying and lengths is not None:
             raise ValueError(
                 f"{owner}: {self._varying[0]} varies in time, so all forecasts must start at the "
-                "same step: give mask instead of lengths"
+                "same step; give mask instead of lengths"
             )
         if self._varying and past + steps > self._steps:
             raise ValueError(
@@ -271,11 +271,3 @@ class SequenceModel(Parametric):
         shown += [f"num_steps={self._num_steps}"] * (self._num_steps is not None)
         shown += [f"batch_shape={self._batch_shape}"] * bool(self._batch_shape)
         return f"{type(self).__name__}({', '.join(shown)})"
-
-
-def _positive(count: Any, what: str) -> int:
-    if not isinstance(count, numbers.Integral) or isinstance(count, bool):
-        raise TypeError(f"{what} must be an int, not {count!r}")
-    if count < 1:
-        raise ValueError(f"{what} must be at least 1, not {count}")
-    return int(count)

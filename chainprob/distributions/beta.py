@@ -3,12 +3,12 @@
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._beta_base import BetaBase
+from chainprob.distributions._beta_base import BetaBase, beta_entropy
 from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import gamma_divergence, gamma_entropy, log_binomial_kernel
+from chainprob.kernels._gamma import gamma_divergence, log_binomial_kernel
 
 
 class Beta(BetaBase):
@@ -73,9 +73,7 @@ class Beta(BetaBase):
 
     @fused_property
     def entropy(self: Traced) -> Expr:
-        total = in_float64(self.a) + self.b
-        parts = gamma_entropy(self.a) + gamma_entropy(self.b)
-        return parts - gamma_entropy(total) - ops.digamma(total)
+        return beta_entropy(self.a, self.b)
 
     @property
     def _mean_log(self: Traced) -> Expr:

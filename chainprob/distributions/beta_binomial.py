@@ -12,6 +12,7 @@ from chainprob._random import Noise
 from chainprob.distributions._counts import Trials
 from chainprob.distributions._fused import Traced, fused, fused_property
 from chainprob.distributions._parametric import parameter
+from chainprob.distributions._tails import log_tail
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._gamma_sampler import log_standard_gamma
 from chainprob.kernels import Expr, formula, ops
@@ -92,12 +93,12 @@ class BetaBinomial(Trials):
     @fused
     def log_cdf(self: Traced, x: Expr) -> Expr:
         below, above = self._log_tails(x)
-        return ops.where(above < -1, ops.log1mexp(above), below)
+        return log_tail(below, above)
 
     @fused
     def log_survival_function(self: Traced, x: Expr) -> Expr:
         below, above = self._log_tails(x)
-        return ops.where(below < -1, ops.log1mexp(below), above)
+        return log_tail(above, below)
 
     @fused_property
     def mean(self: Traced) -> Expr:

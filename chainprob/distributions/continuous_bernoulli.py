@@ -6,6 +6,7 @@ from chainprob._kl import register_kl
 from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import one_of, parameter
 from chainprob.distributions._scalar import Scalar
+from chainprob.distributions._tails import log_tail
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import in_float64
 from chainprob.kernels._removable import log1p_over_x, log_exprel, log_exprel_slope
@@ -56,18 +57,18 @@ class ContinuousBernoulli(Scalar):
     def log_prob(self: Traced, x: Expr) -> Expr:
         return ops.where(self.logit > 0, 1 - x, x) * self._falling - log_exprel(self._falling)
 
-    def _log_tail(self: Traced, near: Expr, far: Expr) -> Expr:
-        return ops.where(far < -1, ops.log1mexp(far), near)
+    def _log_tails(self: Traced, x: Expr) -> tuple[Expr, Expr]:
+        return _log_mass_below(self.logit, x, 1 - x), _log_mass_below(-self.logit, 1 - x, x)
 
     @fused
     def log_cdf(self: Traced, x: Expr) -> Expr:
-        tails = _log_mass_below(self.logit, x, 1 - x), _log_mass_below(-self.logit, 1 - x, x)
-        return self._log_tail(*tails)
+        below, above = self._log_tails(x)
+        return log_tail(below, above)
 
     @fused
     def log_survival_function(self: Traced, x: Expr) -> Expr:
-        tails = _log_mass_below(-self.logit, 1 - x, x), _log_mass_below(self.logit, x, 1 - x)
-        return self._log_tail(*tails)
+        below, above = self._log_tails(x)
+        return log_tail(above, below)
 
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:

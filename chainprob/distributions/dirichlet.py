@@ -8,27 +8,16 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
-from chainprob._cache import cached_property
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.constraints._vectors import simplex_tolerance
-from chainprob.distributions._fused import kl_shape
-from chainprob.distributions._parametric import Parametric, parameter
-from chainprob.distributions._vectors import (
-    FLOAT64,
-    check_length,
-    class_share,
-    column,
-    penalised,
-    penalty_unless,
-    total_if,
-    total_of,
-)
+from chainprob.distributions._concentrations import Concentrations, total_of
+from chainprob.distributions._gamma_base import slope_by_shape
+from chainprob.distributions._multivariate import check_comparable
+from chainprob.distributions._vectors import FLOAT64, column, penalised, penalty_unless, total_if
 from chainprob.functions._elementwise import node_for, sum_last
-from chainprob.functions._gamma_sampler import log_standard_gamma
 from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import Expr, Formula, formula, ops
+from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import NAN
 from chainprob.kernels._formula import frozen
 from chainprob.kernels._gamma import (
@@ -43,13 +32,14 @@ from chainprob.kernels._program import Program
 from chainprob.kernels._run import run
 
 
-def _row_facts(x: Expr, tolerance: Expr) -> tuple[Expr, Expr]:
+def _row_facts(x: Expr, alpha: Expr, tolerance: Expr) -> tuple[Expr, Expr]:
     """How far a row's sum is from 1, and its penalty."""
-    slack = total_if(x >= 0, x) - 1
+    # A factor of 0 rules out the whole row here, before it can meet an infinite one in the sum.
+    slack = total_if((x > 0) | ((x == 0) & (alpha <= 1)), x) - 1
     return slack, penalty_unless(abs(slack) <= tolerance, slack)
 
 
-_ROW_FACTS = Program.trace(_row_facts, 2)
+_ROW_FACTS = Program.trace(_row_facts, 3)
 
 
 @formula
@@ -61,7 +51,7 @@ def _term(alpha: Expr, x: Expr, total: Expr, shared: Expr) -> Expr:
 @_term.partials
 def _(alpha: Expr, x: Expr, total: Expr, shared: Expr) -> tuple[Any, ...]:
     # These are the whole row's derivatives, so none is left for the total or the shared part.
-    by_alpha = ops.log_ratio(total * x, alpha) + digamma_excess(total) - digamma_excess(alpha)
+    by_alpha = slope_by_shape(alpha, total * x, ops.log(total) + ops.log(x)) + digamma_excess(total)
     return ops.where(x == 0, 0, by_alpha), ops.quotient(alpha - 1, x), 0, 0
 
 
@@ -89,7 +79,7 @@ def _dirichlet_variance(alpha: Expr, total: Expr) -> Expr:
 
 
 @formula(float64=True)
-def _dirichlet_covariance(row: Expr, other: Expr, total: Expr, same: Expr) -> Expr:
+def _dirichlet_covariance(row: Expr, other: Expr, same: Expr, total: Expr) -> Expr:
     return row / total * ((same * total - other) / total) / (total + 1)
 
 
@@ -116,43 +106,6 @@ def _dirichlet_kl(p: Expr, q: Expr, p_total: Expr, q_total: Expr, part: Expr) ->
     return gamma_divergence(p, q, *scales) - part * gamma_divergence(p_total, q_total, *scales)
 
 
-class Concentrations(Parametric):
-    """The base of the families that take a vector ``alpha``."""
-
-    alpha = parameter(
-        constraints.Independent(constraints.positive, 1), "The concentrations, along the last axis."
-    )
-
-    @cached_property
-    def alpha0(self) -> Variable:
-        """The sum of the concentrations."""
-        return sum_last(self.alpha, 1)
-
-    @property
-    def event_shape(self) -> Shape:
-        return self._parameters.given["alpha"].shape[-1:]
-
-    def _check_event_shapes(self) -> None:
-        if self.event_shape == (0,):
-            raise ValueError(f"{type(self).__name__}: alpha of shape {self.alpha.shape} is empty")
-
-    def _each(self, rule: Formula, *operands: Any, summed: int = 0) -> Variable:
-        shape = self._batch_shape + self.event_shape
-        return node_for(rule).over(operands, shape, summed, self._parameters.dtype)
-
-    def _log_shares(self, shape: Shape, noise: Noise) -> Variable:
-        """The logarithms of a Dirichlet draw, in float64."""
-        return log_softmax(log_standard_gamma(self.alpha, shape + self.event_shape, noise, FLOAT64))
-
-    def _pairs(self, rule: Formula, *columns: Variable) -> Variable:
-        """Apply ``rule(alpha_i, alpha_j, total, i == j, *columns)`` to every pair of classes."""
-        alpha, (size,) = self.alpha, self.event_shape
-        same = _arrays.constant(np.eye(size, dtype=bool), self._parameters.device)
-        operands = column(alpha), alpha[..., None, :], column(total_of(alpha)), same
-        shape = (*self._batch_shape, size, size)
-        return node_for(rule).over((*operands, *map(column, columns)), shape)
-
-
 class Dirichlet(Concentrations):
     r"""The distribution of a probability vector.
 
@@ -160,7 +113,7 @@ class Dirichlet(Concentrations):
         \prod_i x_i^{\alpha_i - 1}
 
     In the mode, classes with :math:`\alpha_i \le 1` get nothing, unless all have: then the
-    largest share it.
+    largest share it. Where one factor of the density is 0 and another is infinite, it is 0.
 
     >>> D.Dirichlet([2, 2]).log_prob([3, 3]).item()
     -inf
@@ -174,14 +127,15 @@ class Dirichlet(Concentrations):
         super().__init__({"alpha": alpha}, validate_args)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_prob")
-        check_length(self, x, self.event_shape[0])
+        d, x = self._meet_vectors(x)
         # Data may carry the rounding of its own dtype or of the parameters'.
         dtypes = [dtype for dtype in (x.dtype, d.alpha.dtype) if dtype.kind == "f"]
         tolerance = np.array(simplex_tolerance(min(dtypes), x.shape[-1]))
-        operands = x.array, _arrays.constant(tolerance, d._parameters.device).array
-        slack, penalty = run(_ROW_FACTS, operands, FLOAT64, x.shape)
-        rows = slack, class_share(d), penalty
+        operands = x.array, d.alpha.array, _arrays.constant(tolerance, d._parameters.device).array
+        slack, penalty = run(
+            _ROW_FACTS, operands, FLOAT64, np.broadcast_shapes(x.shape, d.alpha.shape)
+        )
+        rows = slack, d._class_share(), penalty
         total = d._each(_dirichlet_log_prob, d.alpha, x, total_of(d.alpha), *rows, summed=1)
         return without_slope_at_zero(total)
 
@@ -195,7 +149,7 @@ class Dirichlet(Concentrations):
 
     @property
     def covariance(self) -> Variable:
-        return self._pairs(_dirichlet_covariance)
+        return self._each_pair(_dirichlet_covariance, self.alpha, total_of(self.alpha))
 
     @property
     def mode(self) -> Variable:
@@ -208,7 +162,7 @@ class Dirichlet(Concentrations):
     @property
     def entropy(self) -> Variable:
         return self._each(
-            _dirichlet_entropy, self.alpha, total_of(self.alpha), class_share(self), summed=1
+            _dirichlet_entropy, self.alpha, total_of(self.alpha), self._class_share(), summed=1
         )
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
@@ -217,9 +171,6 @@ class Dirichlet(Concentrations):
 
 @register_kl(Dirichlet, Dirichlet)
 def _kl(p: Dirichlet, q: Dirichlet) -> Variable:
-    if p.event_shape != q.event_shape:
-        raise ValueError(
-            f"kl_divergence: p has event shape {p.event_shape} but q has {q.event_shape}"
-        )
-    operands = p.alpha, q.alpha, total_of(p.alpha), total_of(q.alpha), class_share(p)
-    return node_for(_dirichlet_kl).over(operands, (*kl_shape(p, q), 1), 1)
+    shape = (*check_comparable(p, q), 1)
+    operands = p.alpha, q.alpha, total_of(p.alpha), total_of(q.alpha), p._class_share()
+    return node_for(_dirichlet_kl).over(operands, shape, 1)

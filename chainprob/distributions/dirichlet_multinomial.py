@@ -8,19 +8,11 @@ from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.constraints._scalars import count
 from chainprob.constraints._vectors import CountVectors
+from chainprob.distributions._concentrations import Concentrations, total_of
+from chainprob.distributions._count_vectors import as_count_draws, count_penalty, split_trials
 from chainprob.distributions._parametric import parameter
-from chainprob.distributions._vectors import (
-    as_count_draws,
-    check_length,
-    class_share,
-    column,
-    count_penalty,
-    penalised,
-    split_trials,
-    total_of,
-)
+from chainprob.distributions._vectors import column, penalised
 from chainprob.distributions.beta_binomial import beta_binomial_average
-from chainprob.distributions.dirichlet import Concentrations
 from chainprob.functions._log_space import safe_exp
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._gamma import log_polya_part, log_polya_whole
@@ -57,14 +49,14 @@ def _dirichlet_multinomial_mean(alpha: Expr, total: Expr, n: Expr) -> Expr:
 
 @formula(float64=True, n=count)
 def _dirichlet_multinomial_covariance(
-    row: Expr, other: Expr, total: Expr, same: Expr, n: Expr
+    row: Expr, other: Expr, same: Expr, total: Expr, n: Expr
 ) -> Expr:
     return n * (row / total) * ((same * total - other) / total) * ((total + n) / (total + 1))
 
 
 @formula
 def _dirichlet_multinomial_variance(alpha: Expr, total: Expr, n: Expr) -> Expr:
-    return _dirichlet_multinomial_covariance(alpha, alpha, total, 1, n)
+    return _dirichlet_multinomial_covariance(alpha, alpha, 1, total, n)
 
 
 @formula(n=count)
@@ -106,9 +98,8 @@ class DirichletMultinomial(Concentrations):
         return column(Variable(self.n.array, requires_grad=False))
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_prob")
-        check_length(self, x, self.event_shape[0])
-        rest = x.array, d._trials(), class_share(d), count_penalty(d, x, d.n.array)
+        d, x = self._meet_vectors(x)
+        rest = x.array, d._trials(), d._class_share(), count_penalty(x, d.n.array)
         return d._each(_dirichlet_multinomial_log_prob, d.alpha, total_of(d.alpha), *rest, summed=1)
 
     @property
@@ -125,11 +116,13 @@ class DirichletMultinomial(Concentrations):
 
     @property
     def covariance(self) -> Variable:
-        return self._pairs(_dirichlet_multinomial_covariance, self._trials())
+        return self._each_pair(
+            _dirichlet_multinomial_covariance, self.alpha, total_of(self.alpha), self._trials()
+        )
 
     @property
     def entropy(self) -> Variable:
-        operands = self.alpha, total_of(self.alpha), self._trials(), class_share(self)
+        operands = self.alpha, total_of(self.alpha), self._trials(), self._class_share()
         return self._each(_dirichlet_multinomial_entropy, *operands, summed=1)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:

@@ -2,12 +2,12 @@
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._beta_base import BetaBase
+from chainprob.distributions._beta_base import BetaBase, beta_entropy
 from chainprob.distributions._fused import Traced, fused, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import deviance, digamma_excess, gamma_entropy
+from chainprob.kernels._gamma import deviance, digamma_excess
 from chainprob.kernels._incomplete_beta import log_beta_kernel
 
 
@@ -63,8 +63,13 @@ class FisherSnedecor(BetaBase):
             return excess - deviance(shape, mean, log_mean) / shape
 
         by_a, by_b = by_shape(a, t), by_shape(b, -t)
-        slopes = {"df1": 0.5 * by_a, "df2": 0.5 * by_b, "x": (pull - 1) / x}
-        return {name: ops.where(x == 0, 0, slope) for name, slope in slopes.items()}
+        # At 0 the log-density is finite only for df1 = 2, where it is -(1 + b) * log1p(x / b).
+        at_zero = ops.where(a == 1, -1 - 1 / b, 0)
+        return {
+            "df1": ops.where(x == 0, 0, 0.5 * by_a),
+            "df2": ops.where(x == 0, 0, 0.5 * by_b),
+            "x": ops.where(x == 0, at_zero, (pull - 1) / x),
+        }
 
     @fused_property
     def mean(self: Traced) -> Expr:
@@ -82,5 +87,4 @@ class FisherSnedecor(BetaBase):
     @fused_property
     def entropy(self: Traced) -> Expr:
         a, b = in_float64(self._a), self._b
-        of_beta = gamma_entropy(a) + gamma_entropy(b) - gamma_entropy(a + b) - ops.digamma(a + b)
-        return of_beta + ops.log_ratio(b, a) + 2 * ops.digamma_difference(b, a)
+        return beta_entropy(a, b) + ops.log_ratio(b, a) + 2 * ops.digamma_difference(b, a)

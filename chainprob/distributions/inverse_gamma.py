@@ -7,17 +7,13 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._gamma_base import slope_by_shape
 from chainprob.distributions._parametric import parameter
 from chainprob.distributions._scalar import Scalar
 from chainprob.functions._gamma_sampler import log_of_draw
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import (
-    digamma_excess,
-    gamma_divergence,
-    gamma_entropy,
-    log_gamma_kernel,
-)
+from chainprob.kernels._gamma import gamma_divergence, gamma_entropy, log_gamma_kernel
 from chainprob.kernels._incomplete_gamma import (
     log_gamma_cdf,
     log_gamma_draw,
@@ -54,11 +50,8 @@ class InverseGamma(Scalar):
     @log_prob.partials
     def _(self: Traced, x: Expr) -> dict[str, Expr]:
         k, y = self.k, self.scale / x
-        log_share = ops.rarely(
-            y < 1e-30, ops.log_ratio(self.scale, x) - ops.log(k), ops.log_ratio(y, k)
-        )
         return {
-            "k": log_share - digamma_excess(k),
+            "k": slope_by_shape(k, y, ops.log_ratio(self.scale, x)),
             "scale": (k - y) / self.scale,
             "x": (y - k - 1) / x,
         }

@@ -19,22 +19,16 @@ from chainprob.distributions.independent import Independent
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.normal import Normal
-from chainprob.functions._elementwise import node_for
+from chainprob.functions._product import times
 from chainprob.functions._sequences import _kalman
 from chainprob.functions._sequences._kalman import Filter, System, root_of, square
 from chainprob.functions._sequences._kalman_likelihood import KalmanLogProb
 from chainprob.functions._sequences._lanes import FLOAT64
 from chainprob.functions._sequences._linear import scan
 from chainprob.functions._sequences._steps import at_step, convert, joined, plus, product
-from chainprob.kernels import Expr, formula
 from chainprob.kernels._layout import Shape
 
 _FACTORED = MultivariateNormal | chainer.distributions.MultivariateNormal
-
-
-@formula
-def _output_variance(spread: Expr, loading: Expr) -> Expr:
-    return spread * loading
 
 
 def _is_normal(part: Any) -> bool:
@@ -47,10 +41,8 @@ def _is_normal(part: Any) -> bool:
 
 def _loc_and_root(part: Any) -> tuple[Variable, Variable]:
     if isinstance(part, _FACTORED):
-        loc, root = part.loc, part.scale_tril
-    else:
-        loc, root = part.mean, root_of(convert(part.covariance))
-    return loc, root
+        return part.loc, part.scale_tril
+    return part.mean, root_of(convert(part.covariance))
 
 
 class LinearGaussianSSM(SequenceModel):
@@ -123,7 +115,10 @@ class LinearGaussianSSM(SequenceModel):
     def _check_event_shapes(self) -> None:
         (n,), (m,) = self.initial.event_shape, self._observation_shape
         if not (n and m):
-            raise ValueError("LinearGaussianSSM: states and observations need at least one entry")
+            raise ValueError(
+                "LinearGaussianSSM: states and observations need at least one entry, "
+                f"but initial has {n} and observation_noise has {m}"
+            )
         shapes = {name: value.shape[-2:] for name, value in self._parameters.given.items()}
         shapes["transition_noise"] = self.transition_noise.event_shape
         for name, wanted in zip(shapes, [(n, n), (m, n), (n,)], strict=True):
@@ -242,7 +237,7 @@ class LinearGaussianSSM(SequenceModel):
         pushes = d._pushes(square(system.root), square(system.root_Q))
         states = scan(system.A, pushes, two_sided=True)
         pairs = (product(system.C, states), system.C), (system.root_R, system.root_R)
-        signal, noise = (node_for(_output_variance).over(pair, summed_axes=1) for pair in pairs)
+        signal, noise = (times(*pair, summed_axes=1) for pair in pairs)
         return d._result(system, plus(signal, noise)[..., None], d._batch_shape)
 
     @property

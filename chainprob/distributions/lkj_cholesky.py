@@ -6,13 +6,12 @@ Beta(b, i / 2), with ``b = concentration + (dim - 1 - i) / 2``.
 
 from __future__ import annotations
 
-import numbers
-
 import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
+from chainprob._integers import as_int
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._bartlett import LOG_PI, chi_draws
@@ -114,11 +113,7 @@ class LKJCholesky(Multivariate):
     def __init__(
         self, dim: int, concentration: ArrayLike = 1.0, *, validate_args: bool | None = None
     ) -> None:
-        if not isinstance(dim, numbers.Integral) or isinstance(dim, bool):
-            raise TypeError(f"{type(self).__name__}: dim must be an int, not {dim!r}")
-        if dim < 2:
-            raise ValueError(f"{type(self).__name__}: dim must be at least 2, not {dim}")
-        self._dim: int = int(dim)
+        self._dim = as_int(dim, f"{type(self).__name__}: dim", least=2)
         super().__init__({"concentration": concentration}, validate_args)
 
     @property

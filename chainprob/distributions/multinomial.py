@@ -3,27 +3,19 @@
 from typing import Any
 
 import chainer
-import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays, constraints
+from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.constraints._scalars import count
-from chainprob.constraints._vectors import CountVectors
-from chainprob.distributions._class_weights import ClassWeights, kl_between_classes
+from chainprob.distributions._class_counts import ClassCounts
+from chainprob.distributions._class_weights import kl_between_classes
+from chainprob.distributions._count_vectors import as_count_draws, count_penalty, split_trials
 from chainprob.distributions._counts import binomial_average
 from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._vectors import (
-    as_count_draws,
-    check_length,
-    class_share,
-    column,
-    count_penalty,
-    penalised,
-    split_trials,
-)
+from chainprob.distributions._vectors import penalised
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._log_space import without_slope_at_zero
 from chainprob.kernels import Expr, Formula, formula, ops
@@ -60,21 +52,6 @@ _LOG_PROB = {
 }
 
 
-@formula(n=count)
-def _multinomial_mean(p: Expr, n: Expr) -> Expr:
-    return n * p
-
-
-@formula(n=count)
-def _multinomial_covariance(row: Expr, other: Expr, same: Expr, n: Expr) -> Expr:
-    return n * row * (same - other)
-
-
-@formula
-def _multinomial_variance(p: Expr, n: Expr) -> Expr:
-    return _multinomial_covariance(p, p, 1, n)
-
-
 @formula(n=count, log_p=constraints.extended_real)
 def _multinomial_entropy(log_p: Expr, n: Expr, part: Expr) -> Expr:
     def surprise(x: Expr, log_mass: Expr, n: Expr, log_p: Expr) -> Expr:
@@ -89,41 +66,6 @@ def _multinomial_kl(one_draw: Expr, p_trials: Expr, q_trials: Expr) -> Expr:
     return ops.where(
         (p_trials == q_trials) | (one_draw != one_draw), ops.weighted(p_trials, one_draw), INF
     )
-
-
-class ClassCounts(ClassWeights):
-    """The base of the families that count the classes of ``_trials()`` categorical draws."""
-
-    has_rsample = False
-
-    def _trials(self) -> Any:
-        raise NotImplementedError
-
-    @property
-    def event_shape(self) -> Shape:
-        return (self._classes,)
-
-    @property
-    def domain(self) -> constraints.Constraint:
-        return CountVectors(self._trials())
-
-    def _each(self, rule: Formula, *operands: Any, summed: int = 0) -> Variable:
-        return node_for(rule).over(operands, self._batch_shape + self.event_shape, summed)
-
-    @property
-    def mean(self) -> Variable:
-        return self._each(_multinomial_mean, self._checked_p(), self._trials()[..., None])
-
-    @property
-    def variance(self) -> Variable:
-        return self._each(_multinomial_variance, self._checked_p(), self._trials()[..., None])
-
-    @property
-    def covariance(self) -> Variable:
-        p, size = self._checked_p(), self._classes
-        same = _arrays.constant(np.eye(size, dtype=bool), self._parameters.device)
-        operands = column(p), p[..., None, :], same, self._trials()[..., None, None]
-        return node_for(_multinomial_covariance).over(operands, (*self._batch_shape, size, size))
 
 
 class Multinomial(ClassCounts):
@@ -155,15 +97,14 @@ class Multinomial(ClassCounts):
         return self.n.array
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_prob")
-        check_length(self, x, self._classes)
+        d, x = self._meet_vectors(x)
         weight = d._checked_p() if d._given_name == "p" else d._fresh_log_p()
-        rest = x.array, d._trials()[..., None], class_share(d), count_penalty(d, x, d._trials())
+        rest = x.array, d._trials()[..., None], d._class_share(), count_penalty(x, d._trials())
         return without_slope_at_zero(d._each(_LOG_PROB[d._given_name], weight, *rest, summed=1))
 
     @property
     def entropy(self) -> Variable:
-        operands = self._fresh_log_p(), self._trials()[..., None], class_share(self)
+        operands = self._fresh_log_p(), self._trials()[..., None], self._class_share()
         return self._each(_multinomial_entropy, *operands, summed=1)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:

@@ -9,10 +9,11 @@ from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
+from chainprob.distributions._class_counts import ClassCounts
 from chainprob.distributions._class_weights import kl_between_classes
+from chainprob.distributions._count_vectors import count_penalty
 from chainprob.distributions._parametric import one_of
-from chainprob.distributions._vectors import check_length, count_penalty, penalised, total_if
-from chainprob.distributions.multinomial import ClassCounts
+from chainprob.distributions._vectors import penalised, total_if
 from chainprob.functions._categorical import CategoricalLogProb
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._log_space import without_slope_at_zero
@@ -69,14 +70,13 @@ class OneHotCategorical(ClassCounts):
         return _arrays.constant(np.array(1.0), self._parameters.device).array
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_prob")
-        check_length(self, x, self._classes)
+        d, x = self._meet_vectors(x)
         if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
             fits_float32 = x.dtype.itemsize <= 4 and self._classes <= 2**24
             dtype = np.dtype(np.float32 if fits_float32 else np.float64)
             (label,) = run(_LABEL, [x.array, d._columns().array], dtype, x.shape)
             return d._to_batch(CategoricalLogProb().apply((d.logit, label[..., 0]))[0])
-        operands = d._fresh_log_p(), x, count_penalty(d, x, d._trials())
+        operands = d._fresh_log_p(), x, count_penalty(x, d._trials())
         return without_slope_at_zero(d._each(_one_hot_categorical_log_prob, *operands, summed=1))
 
     @property

@@ -8,6 +8,7 @@ from chainprob._kl import register_kl
 from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.distributions._scalar import Scalar
+from chainprob.distributions._tails import log_tail
 from chainprob.kernels import Expr, ops
 from chainprob.kernels._elementary import INF
 from chainprob.kernels._gaussian_tail import tail_moment, tail_quantile
@@ -114,13 +115,11 @@ class TruncatedNormal(Scalar):
 
     @fused
     def log_cdf(self: Traced, x: Expr) -> Expr:
-        above = self._log_mass(x, self.high)
-        return ops.where(above < -1, ops.log1mexp(above), self._log_mass(self.low, x))
+        return log_tail(self._log_mass(self.low, x), self._log_mass(x, self.high))
 
     @fused
     def log_survival_function(self: Traced, x: Expr) -> Expr:
-        below = self._log_mass(self.low, x)
-        return ops.where(below < -1, ops.log1mexp(below), self._log_mass(x, self.high))
+        return log_tail(self._log_mass(x, self.high), self._log_mass(self.low, x))
 
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:

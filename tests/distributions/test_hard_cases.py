@@ -162,6 +162,52 @@ def test_dirichlet_with_tiny_concentrations():
     assert (x.max(axis=1) > 0.9).mean() == pytest.approx(0.99956, abs=2e-4)
 
 
+def test_a_dirichlet_factor_of_zero_outweighs_an_infinite_one(device):
+    alpha = leaf([[0.5, 2, 1], [2, 0.5, 3], [0.5, 1, 2], [1, 1, 2]], device=device)
+    x = leaf([0, 0, 1], device=device)
+    value = D.Dirichlet(alpha).log_prob(x)
+    check_equivalent(value, np.array([-INF, -INF, INF, np.log(6)]))
+    gradients = slopes(value, alpha, x, upstream=[1, 1, 0, 0])
+    check_equivalent(gradients, [np.zeros((4, 3)), np.zeros(3)])
+
+
+def test_a_dirichlet_corner_still_shows_nan():
+    dist = D.Dirichlet([[0.5, 2, 1], [0.5, 2, -1], [0.5, np.nan, 1]], validate_args=False)
+    value = dist.log_prob([[[0, 0, 1]], [[0, 0, np.nan]]])
+    check_equivalent(value, np.array([[-INF, np.nan, np.nan], [np.nan] * 3]))
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-9])
+def test_the_dirichlet_gradient_where_total_times_x_underflows(size):
+    alpha, x = leaf([size] * 3), np.float32([1.2e-38, 1.2e-38, 1])
+    wide = host(alpha).astype(float)
+    expected = np.log(x.astype(float)) + special.digamma(wide.sum()) - special.digamma(wide)
+    check_equivalent(slopes(D.Dirichlet(alpha).log_prob(x), alpha), [expected])
+
+
+@pytest.mark.parametrize(
+    "dist",
+    [
+        D.Dirichlet(np.ones((2, 3))),
+        D.DirichletMultinomial(1, np.ones((2, 3))),
+        D.Multinomial(1, logit=np.ones((2, 3))),
+        D.OneHotCategorical(logit=np.ones((2, 3))),
+    ],
+)
+def test_vectors_of_the_wrong_shape_are_named(dist):
+    owner = f"{type(dist).__name__}.log_prob: "
+    with pytest.raises(ValueError, match=owner + r".* event shape \(3,\), but has shape \(2,\)"):
+        dist.log_prob([0, 1])
+    with pytest.raises(ValueError, match=owner + r".* x \(4, 3\) .* batch shape \(2,\)"):
+        dist.log_prob(np.ones((4, 3)))
+
+
+def test_the_slope_of_the_f_density_at_zero():
+    x, exact = leaf(0, float), stats.f(2, 5).logpdf
+    expected = (exact(2e-7) - exact(1e-7)) / 1e-7
+    check_equivalent(slopes(D.FisherSnedecor(2, leaf(5, float)).log_prob(x), x), [expected])
+
+
 def test_von_mises_with_tiny_concentration():
     x = host(D.VonMises(0, 1e-6).sample(20000, np.random.default_rng(0)))
     assert stats.kstest(x, stats.uniform(-np.pi, 2 * np.pi).cdf).pvalue > 1e-3
