@@ -54,7 +54,7 @@ def draw_for_gradient(
     if edge := moving_edge(q):
         raise NotImplementedError(
             f"{owner}: {name} needs the score function here, which is biased because {edge} asks "
-            "for a gradient and moves an edge of the support; hold it fixed"
+            "for a gradient and may move an edge of the support; hold it fixed"
         )
     if x.requires_grad:
         x = Variable(x.array, requires_grad=False)

@@ -65,7 +65,7 @@ def expectation(
     log_q = _aligned(owner, "f's result", value, log_q)
     if by_score:
         value = with_score(value, leave_one_out(value.array), log_q)
-    return average(value)
+    return average(value, log_q.dtype)
 
 
 def score_function_surrogate(
@@ -120,7 +120,7 @@ def score_function_surrogate(
         shapes = {"value": value.shape, "baseline": level.shape}
         if _arrays.broadcast_shape(owner, shapes) != value.shape:
             raise ValueError(f"{owner}: baseline {level.shape} is larger than value {value.shape}")
-    return average(with_score(value, level, log_prob))
+    return average(with_score(value, level, log_prob), log_prob.dtype)
 
 
 def elbo(
@@ -274,4 +274,4 @@ def _mean_log_weight(log_weight: Variable, log_q: Variable, by_score: bool) -> V
         with cuda.get_device_from_array(log_q.array):
             baseline = leave_one_out(log_weight.array) - 1
         log_weight = with_score(log_weight, baseline, log_q)
-    return average(log_weight)
+    return average(log_weight, log_q.dtype)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator
 from typing import Any
 
 import chainer
 from chainer import Variable
 
+from chainprob import constraints
 from chainprob import distributions as D
 from chainprob._cache import reachable
 
@@ -61,6 +63,15 @@ def carries_whole_gradient(q: chainer.Distribution, x: Variable) -> bool:
     return all(id(variable.node) in reached or is_derived(variable) for variable in held)
 
 
+def _has_edge(q: Any) -> bool:
+    domain = getattr(q, "domain", constraints.real)
+    while isinstance(domain, constraints.Independent):
+        domain = domain.base
+    if domain.discrete or not isinstance(domain, constraints.Interval):
+        return domain.discrete
+    return not all(isinstance(b, float) and math.isinf(b) for b in (domain.low, domain.high))
+
+
 def moving_edge(q: chainer.Distribution) -> str | None:
     """Name a parameter that wants a gradient and moves a jump in the density, if there is one."""
     for part in _parts(q):
@@ -69,4 +80,8 @@ def moving_edge(q: chainer.Distribution) -> str | None:
             edge = getattr(part, name, None)
             if isinstance(edge, Variable) and edge.requires_grad:
                 return f"{type(part).__name__}'s {name}"
+        if isinstance(part, D.TransformedDistribution) and _wanting(part.transforms):
+            inner = [p for p in _parts(part.base)[1:] if not isinstance(p, D.Categorical)]
+            if any(map(_has_edge, [part.base, *inner])):
+                return "a parameter of its transforms"
     return None

@@ -56,10 +56,11 @@ def with_score(value: Variable, baseline: Any, log_q: Variable) -> Variable:
     return node_for(_score_function).over([value, fixed, log_q, log_q.array], dtype=log_q.dtype)
 
 
-def average(value: Variable) -> Variable:
+def average(value: Variable, dtype: np.dtype) -> Variable:
     """The mean over the first axis, summed in float64."""
     draws_last = F.moveaxis(value, 0, -1) if value.ndim > 1 else value
-    return node_for(_share).over([draws_last, constant_beside(len(value), value)], summed_axes=1)
+    operands = [draws_last, constant_beside(len(value), value)]
+    return node_for(_share).over(operands, summed_axes=1, dtype=dtype)
 
 
 def leave_one_out(values: Any) -> Any:

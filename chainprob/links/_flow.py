@@ -12,7 +12,6 @@ from chainprob import distributions as D
 from chainprob.links._holding import contents
 from chainprob.links._network import check_size
 from chainprob.links._trainable import Trainable
-from chainprob.transforms._compose import flattened
 
 
 class Flow(Trainable):
@@ -34,14 +33,11 @@ class Flow(Trainable):
     _title = "Flow"
 
     def __init__(self, base: Any, transforms: Any) -> None:
+        if not isinstance(transforms, list | tuple | chainer.ChainList):
+            transforms = [transforms]
         if isinstance(base, numbers.Integral):
             base = _standard_normal(check_size("Flow", "base", base, 1), transforms)
         super().__init__(D.TransformedDistribution, base, transforms)
-
-    @property
-    def transforms(self) -> list[Any]:
-        """The transforms, as one flat list."""
-        return list(flattened(self._held["transforms"], "Flow"))
 
 
 def _standard_normal(dim: int, transforms: Any) -> D.Independent:

@@ -14,8 +14,8 @@ from chainer.backends import cuda
 from chainprob import _arrays
 from chainprob._cache import CACHE, Holder
 from chainprob._nesting import _copy_link
+from chainprob.distributions import TransformedDistribution
 from chainprob.distributions._parameters import ParameterSet
-from chainprob.transforms._elementwise import ElementwiseTransform
 
 Path = tuple[str, ...]
 
@@ -27,22 +27,28 @@ def contents(value: Any, path: Path = (), seen: set[int] | None = None) -> Itera
         return
     seen.add(id(value))
     yield path, value
-    children: Any = ()
+    for key, child in _named_children(value):
+        yield from contents(child, (*path, str(key)), seen)
+
+
+def _named_children(value: Any) -> Iterator[tuple[Any, Any]]:
+    """These names end up in saved files, so they follow what is public."""
     if isinstance(value, chainer.Link):
         return
     if isinstance(value, dict):
-        children = value.items()
+        yield from value.items()
     elif isinstance(value, list | tuple):
-        children = enumerate(value)
-    elif isinstance(value, ParameterSet):
-        path, children = path[:-1], value.given.items()
-    elif isinstance(value, ElementwiseTransform):
-        children = value._given.items()
+        yield from enumerate(value)
+    elif type(value) is TransformedDistribution:
+        yield from {"base": value.base, "transforms": value.transforms}.items()
     elif isinstance(value, chainer.Distribution | Holder):
-        attributes = vars(value).items()
-        children = ((k.split("__")[-1].lstrip("_"), v) for k, v in attributes if k != CACHE)
-    for key, child in children:
-        yield from contents(child, (*path, str(key)), seen)
+        for name, child in vars(value).items():
+            if isinstance(child, ParameterSet):
+                yield from child.given.items()
+            elif name in ("_given", "_parts") and isinstance(child, dict):
+                yield from child.items()
+            elif name != CACHE:
+                yield name.split("__")[-1].lstrip("_"), child
 
 
 def is_registered(item: Any) -> bool:

@@ -110,7 +110,7 @@ class Trainable(Holding):
             if kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.POSITIONAL_ONLY):
                 raise TypeError(f"{self._title}: {name} must be an argument that has a keyword")
             arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
-        return arguments
+        return {name: _as_lists(value) for name, value in arguments.items()}
 
     def _names(self, option: str, names: str | Iterable[str], among: Iterable[str]) -> list[str]:
         listed = [names] if isinstance(names, str) else list(names)
@@ -224,6 +224,13 @@ class Trainable(Holding):
         if not on_host:
             settle_numbers(result, self.device)
         return result
+
+
+def _as_lists(value: Any) -> Any:
+    """``value`` with lists in place of ChainLists, whose members would otherwise not be called."""
+    if type(value) is chainer.ChainList or type(value) is list:
+        return [_as_lists(item) for item in value]
+    return value
 
 
 def _resolved(value: Any, context: ArrayLike, made: dict[int, Any]) -> Any:
