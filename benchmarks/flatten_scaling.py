@@ -23,6 +23,7 @@ def stages(count: int) -> Iterator[str]:
     source = chainer.Variable(numpy.ones(6 * count, numpy.float32))
     whole_upstream = chainer.Variable(numpy.ones(6 * count, numpy.float32))
     gc.collect()
+    gc.disable()  # as timeit does: a full collection would fall on one stage of one size
     yield "setup"
     vector, unflatten = flatten(value)
     yield "flatten"
@@ -32,6 +33,7 @@ def stages(count: int) -> Iterator[str]:
     yield "unflatten"
     chainer.backward(list(rebuilt.values()), upstream)
     yield "unflatten backward"
+    gc.enable()
 
 
 def best_times(count: int, repeats: int) -> dict[str, float]:

@@ -12,6 +12,7 @@ from chainprob import (  # noqa: E402
     functions,
     kernels,
     links,
+    optimize,
     transforms,
 )
 from chainprob._cache import cached_property  # noqa: E402
@@ -35,6 +36,7 @@ __all__ = [
     "kernels",
     "kl_divergence",
     "links",
+    "optimize",
     "register_kl",
     "transforms",
 ]

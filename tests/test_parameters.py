@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import chainprob.distributions as D
+from chainprob._arrays import new_variable
 from chainprob.testing import check_equivalent
 
 from support import leaf, slopes
@@ -92,3 +93,11 @@ def test_devices(gpu):
         D.Normal(on_gpu, 1).log_prob(np.ones(2))
     with pytest.raises(TypeError, match=r"NumPy Generator.*@cupy:0"):
         D.Normal(on_gpu, 1).sample(rng=np.random.default_rng(0))
+
+
+def test_the_quick_variable_has_every_field_of_chainers():
+    array = np.zeros(3)
+    quick, usual = new_variable(array, True), chainer.Variable(array)
+    assert vars(quick).keys() == vars(usual).keys()
+    assert vars(quick.node) | {"_variable": None} == vars(usual.node) | {"_variable": None}
+    assert quick.node.get_variable() is quick

@@ -18,7 +18,7 @@ from chainprob._arrays import ArrayLike
 from chainprob.distributions import _edges
 from chainprob.distributions._parametric import Parametric, parameter
 from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import without_slope_at_zero
+from chainprob.functions._log_space import may_hold_nan, without_slope_at_zero
 from chainprob.kernels import Expr, Formula, ops
 from chainprob.kernels._expr import INPUT, number, placeholders, schedule
 
@@ -254,6 +254,13 @@ def _conversion(family: Family, wanted: parameter) -> Formula:
     )
 
 
+@functools.cache
+def _may_have_poles(family: Family) -> bool:
+    """A density can be infinite only at an end of its support."""
+    domain = _Symbols(family, placeholders(len(family[1]))).domain
+    return not domain.discrete and domain is not constraints.real
+
+
 class ElementwiseDistribution(Parametric):
     """A family of scalars, defined by :class:`parameter` attributes and :class:`fused` methods.
 
@@ -291,4 +298,7 @@ class ElementwiseDistribution(Parametric):
         if not isinstance(method, fused):
             return super()._summed_log_prob(x, ndim)
         d, x = self._meet(x, "log_prob")
-        return without_slope_at_zero(method.evaluate(d, [x], ndim))
+        total = method.evaluate(d, [x], ndim)
+        if _may_have_poles(_family_of(d)) and may_hold_nan(total):  # two infinities may have met
+            return super()._summed_log_prob(x, ndim)
+        return without_slope_at_zero(total)

@@ -16,7 +16,6 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
 from chainprob._cache import cached_property
 from chainprob.distributions._fused import kl_shape
 from chainprob.distributions._parameters import _complaint
@@ -197,18 +196,6 @@ class Multivariate(Parametric):
                     _checks.require(constraint.holds(array), what, array, "factor")
                 elif not constraint.holds_everywhere(array):
                     raise ValueError(f"{owner}: {_complaint(name, array, constraint)}")
-
-    def _meet_points(self, x: ArrayLike, method: str = "log_prob") -> tuple[Any, Variable]:
-        d, x = self._meet(x, method)
-        owner, split = f"{type(self).__name__}.{method}", x.ndim - len(self.event_shape)
-        if split < 0 or x.shape[split:] != self.event_shape:
-            raise ValueError(
-                f"{owner}: x must end in the event shape {self.event_shape}, "
-                f"but has shape {x.shape}"
-            )
-        shapes = {f"x {x.shape} with batch": x.shape[:split], "batch shape": self.batch_shape}
-        _arrays.broadcast_shape(owner, shapes)
-        return d, x
 
     def _other_form(self, given: str, wanted: str) -> Variable:
         """One form of a matrix parameter from another, over that parameter's own batch."""

@@ -143,6 +143,19 @@ class Parametric(Distribution):
             _arrays.common_device(owner, {**held.given, "x": x})
         return self._with(held.adopting(held.dtype, place), self._batch_shape), x
 
+    def _meet_points(self, x: ArrayLike, method: str = "log_prob") -> tuple[Any, Variable]:
+        """The same for events with axes, whose shape is checked."""
+        d, x = self._meet(x, method)
+        owner, split = f"{type(self).__name__}.{method}", x.ndim - len(self.event_shape)
+        if split < 0 or x.shape[split:] != self.event_shape:
+            raise ValueError(
+                f"{owner}: x must end in the event shape {self.event_shape}, "
+                f"but has shape {x.shape}"
+            )
+        shapes = {f"x {x.shape} with batch": x.shape[:split], "batch shape": self.batch_shape}
+        _arrays.broadcast_shape(owner, shapes)
+        return d, x
+
     def _beside(self, other: Any) -> Any:
         """This distribution, with its plain numbers matched to the arrays of ``other``."""
         mine, theirs = self._parameters, getattr(other, "_parameters", None)

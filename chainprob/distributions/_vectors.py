@@ -7,7 +7,6 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike
 from chainprob.distributions._parametric import Parametric
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, Formula, ops
@@ -22,19 +21,6 @@ def column(x: Variable) -> Variable:
 
 class OverClasses(Parametric):
     """A family whose event has one entry for each class."""
-
-    def _meet_vectors(self, x: ArrayLike) -> tuple[Any, Variable]:
-        """Return this distribution and the data for ``log_prob``, whose shape is checked."""
-        d, x = self._meet(x, "log_prob")
-        owner = f"{type(self).__name__}.log_prob"
-        if x.shape[-1:] != self.event_shape:
-            raise ValueError(
-                f"{owner}: x must end in the event shape {self.event_shape}, "
-                f"but has shape {x.shape}"
-            )
-        shapes = {f"x {x.shape} with batch": x.shape[:-1], "batch shape": self.batch_shape}
-        _arrays.broadcast_shape(owner, shapes)
-        return d, x
 
     def _class_share(self) -> Variable:
         """Each class's share of a term that belongs to the whole row."""

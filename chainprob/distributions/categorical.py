@@ -107,6 +107,9 @@ class Categorical(ClassWeights):
 
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
+        _arrays.broadcast_shape(
+            "Categorical.log_prob", {"x": x.shape, "batch shape": d.batch_shape}
+        )
         if d._given_name == "logit":
             return self._to_batch(CategoricalLogProb().apply((d._fresh_logit(), x))[0])
         labels = Labels(x.array, d.p.shape, "Categorical.log_prob")

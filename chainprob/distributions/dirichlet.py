@@ -127,7 +127,7 @@ class Dirichlet(Concentrations):
         super().__init__({"alpha": alpha}, validate_args)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_vectors(x)
+        d, x = self._meet_points(x)
         # Data may carry the rounding of its own dtype or of the parameters'.
         dtypes = [dtype for dtype in (x.dtype, d.alpha.dtype) if dtype.kind == "f"]
         tolerance = np.array(simplex_tolerance(min(dtypes), x.shape[-1]))

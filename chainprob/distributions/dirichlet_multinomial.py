@@ -98,7 +98,7 @@ class DirichletMultinomial(Concentrations):
         return column(Variable(self.n.array, requires_grad=False))
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_vectors(x)
+        d, x = self._meet_points(x)
         rest = x.array, d._trials(), d._class_share(), count_penalty(x, d.n.array)
         return d._each(_dirichlet_multinomial_log_prob, d.alpha, total_of(d.alpha), *rest, summed=1)
 

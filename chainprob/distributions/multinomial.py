@@ -97,7 +97,7 @@ class Multinomial(ClassCounts):
         return self.n.array
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_vectors(x)
+        d, x = self._meet_points(x)
         weight = d._checked_p() if d._given_name == "p" else d._fresh_log_p()
         rest = x.array, d._trials()[..., None], d._class_share(), count_penalty(x, d._trials())
         return without_slope_at_zero(d._each(_LOG_PROB[d._given_name], weight, *rest, summed=1))

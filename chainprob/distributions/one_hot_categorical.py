@@ -70,7 +70,7 @@ class OneHotCategorical(ClassCounts):
         return _arrays.constant(np.array(1.0), self._parameters.device).array
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_vectors(x)
+        d, x = self._meet_points(x)
         if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
             fits_float32 = x.dtype.itemsize <= 4 and self._classes <= 2**24
             dtype = np.dtype(np.float32 if fits_float32 else np.float64)

@@ -179,10 +179,12 @@ def elementwise(formula: Formula) -> Callable[..., Variable]:
     """Turn a formula into a differentiable function of Variables, arrays, lists and numbers."""
     Elementwise(formula)  # reports a missing @formula here rather than at the first call
 
-    def function(*args: ArrayLike) -> Variable:
-        if len(args) != len(formula.arguments):
-            raise TypeError(f"{formula.name} takes {formula.arguments}, not {len(args)} arguments")
-        values = dict(zip(formula.arguments, args, strict=True))
+    def function(*args: ArrayLike, **keywords: ArrayLike) -> Variable:
+        names = formula.arguments
+        if len(args) > len(names) or keywords.keys() != set(names[len(args) :]):
+            given = f"{len(args)} arguments" + "".join(f" and {name}" for name in keywords)
+            raise TypeError(f"{formula.name} takes {names}, not {given}")
+        values = dict(zip(names, (*args, *map(keywords.get, names[len(args) :])), strict=True))
         return node_for(formula).apply(_arrays.as_floats(formula.name, values))[0]
 
     function.__name__ = function.__qualname__ = formula.name

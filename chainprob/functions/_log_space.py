@@ -18,6 +18,16 @@ def _without_slope_at_zero(log_p: Expr) -> Expr:
     return ops.where(log_p == -INF, -INF, log_p)
 
 
+@formula
+def _impossible_parts(log_p: Expr) -> Expr:
+    return ops.where(log_p == log_p, log_p == -INF, log_p)
+
+
+@formula
+def _joint_log(total: Expr, impossible_parts: Expr) -> Expr:
+    return ops.where((impossible_parts > 0) | (total == -INF), -INF, total)
+
+
 def safe_exp(x: Variable) -> Variable:
     """``exp(x)``, with no warning on overflow."""
     return node_for(ops.exp).over([x])
@@ -35,6 +45,18 @@ def without_slope_at_zero(log_p: Variable) -> Variable:
     return node_for(_without_slope_at_zero).over([log_p])
 
 
+def may_hold_nan(x: Variable) -> bool:
+    """A GPU is not asked, because the answer would have to be waited for."""
+    array = x.array
+    return not isinstance(array, np.ndarray) or bool(np.count_nonzero(array != array))
+
+
 def joint_log(log_p: Variable, ndim: int) -> Variable:
-    """Sum the last axes. One impossible part leaves the others with no gradient."""
-    return without_slope_at_zero(sum_last(log_p, ndim)) if ndim else log_p
+    """Sum the last axes. One impossible part outweighs an infinite one, and stops all gradients."""
+    if not ndim:
+        return log_p
+    total = sum_last(log_p, ndim)
+    if not may_hold_nan(total):
+        return without_slope_at_zero(total)
+    count = node_for(_impossible_parts).over([log_p.array], summed_axes=ndim)
+    return node_for(_joint_log).over([total, count])

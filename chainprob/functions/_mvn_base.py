@@ -56,7 +56,8 @@ def gate_from(known: Any, inside: Any, dtype: np.dtype) -> Any:
 
 
 def squared_norms(rows: Any) -> Any:
-    if isinstance(rows, np.ndarray) and rows.shape[-1] <= 256:  # too short to gather much rounding
+    # Short rows, and float64 ones, gather little rounding error.
+    if isinstance(rows, np.ndarray) and (rows.shape[-1] <= 256 or rows.itemsize == 8):
         return np.einsum("...i,...i->...", rows, rows)
     return la.each(la.square, rows, summed=1)
 

@@ -17,7 +17,9 @@ from chainprob.functions._linalg._stacks import multiply, transposed
 from chainprob.functions._mvn_base import LOG_2PI, GaussianLogProb, replaced, squared_norms
 from chainprob.functions._mvn_woodbury import Woodbury, in_float64
 from chainprob.kernels import Expr, formula
-from chainprob.kernels._run import cast
+from chainprob.kernels._run import cast, use_compiled
+
+_THIN = 16
 
 
 @formula
@@ -37,6 +39,7 @@ class LowRankMVNLogProb(GaussianLogProb):
     """
 
     input_names = ("loc", "cov_factor", "cov_diag", "x")
+    parts: Any
 
     def compute(self, *inputs: Any) -> tuple[Any]:
         loc, factor, diagonal, x = inputs
@@ -58,9 +61,21 @@ class LowRankMVNLogProb(GaussianLogProb):
         if not _stacks.surely(ok):
             factor = xp.where(self.factor_ok[..., None, None], factor, dtype.type(1))
             diagonal = xp.where(self.diagonal_ok[..., None], diagonal, dtype.type(1))
-        factor, diagonal = in_float64(factor, diagonal)
+        given = loc, factor, diagonal, x
+        distance, kept = self._explain_in_loops(*given) or self._explain(*given)
+        value = -0.5 * distance - 0.5 * (self.parts.logdet() + size * LOG_2PI)[:, None]
+        value = self.with_edges(self.fold.unfold(value[:, :, None])[..., 0], ok, loc, x)
+        if self.gate is not None:
+            ordinary = self.fold.fold(self.gate[..., None]) == 1
+            kept = [packed(xp.where(ordinary, array, dtype.type(0))) for array in kept]
+        self.kept, self.is_finished = kept, False
+        return (value,)
+
+    def _explain(self, loc: Any, factor: Any, diagonal: Any, x: Any) -> tuple[Any, list[Any]]:
+        """Each point's squared distance, and what its gradient needs."""
+        (factor, diagonal), dtype = in_float64(factor, diagonal), x.dtype
         factor = as_stack(factor)
-        self.parts = parts = Woodbury.cheapest(factor, diagonal.reshape(len(factor), size))
+        self.parts = parts = Woodbury.cheapest(factor, diagonal.reshape(factor.shape[:2]))
         parts.keep_only_for_gradients()
 
         # The distance is a sum of squares, which a rounding error in the latent mean hardly moves.
@@ -73,21 +88,33 @@ class LowRankMVNLogProb(GaussianLogProb):
             surprise = packed(multiply(unexplained, transposed(cast(parts.pivots, dtype))))
             kept.append(_stacks.solve(cast(parts.pivot_root, dtype), surprise))
             distance += squared_norms(kept[-1])
-        value = -0.5 * distance - 0.5 * (parts.logdet() + size * LOG_2PI)[:, None]
-        value = self.with_edges(self.fold.unfold(value[:, :, None])[..., 0], ok, loc, x)
-        if self.gate is not None:
-            ordinary = self.fold.fold(self.gate[..., None]) == 1
-            kept = [packed(xp.where(ordinary, array, dtype.type(0))) for array in kept]
-        self.kept, self.is_finished = kept, False
-        return (value,)
+        return distance, kept
+
+    def _explain_in_loops(self, loc: Any, factor: Any, diagonal: Any, x: Any) -> Any:
+        """The same by compiled loops, or None where they do not apply."""
+        size, rank = factor.shape[-2:]
+        is_thin = 0 < rank <= _THIN and size >= _THIN * rank
+        is_shared = self.fold.count == 1 and loc.size == size
+        if not (isinstance(x, np.ndarray) and is_thin and is_shared and use_compiled(x.size)):
+            return None
+        from chainprob.functions._mvn_low_rank_loops import ThinWoodbury
+
+        self.parts = ThinWoodbury(factor.reshape(size, rank), diagonal.reshape(size))
+        if not self.parts.is_accurate:
+            return None
+        *kept, distance = self.parts.explain(x.reshape(-1, size), loc.reshape(size))
+        return distance[None], [array[None] for array in kept]
+
+    def _precision(self) -> Any:
+        dtype, scale = self.kept[0].dtype, self.parts.scale
+        return cast(module_of(scale).minimum(scale**2, float(np.finfo(dtype).max)), dtype)
 
     def _solved(self) -> tuple[Any, Any]:
         """The precision times each residual, and each latent mean, made in place on first need."""
         (solution, latent, *surprise), parts = self.kept, self.parts
         if not self.is_finished:
             self.is_finished, dtype = True, solution.dtype
-            largest = float(np.finfo(dtype).max)
-            solution *= cast(module_of(latent).minimum(parts.scale**2, largest), dtype)[:, None]
+            solution *= self._precision()[:, None]
             if surprise:
                 whitener = transposed(cast(parts.pivot_whitener, dtype))
                 _stacks.add_product(solution, 1.0, surprise[0], whitener)
@@ -96,27 +123,35 @@ class LowRankMVNLogProb(GaussianLogProb):
 
     def gradients(self, wanted: Any, inputs: Any, weight: Any) -> Sequence[Any]:
         loc, parts, fold = inputs[0], self.parts, self.fold
-        (solution, latent), weight = self._solved(), packed(fold.fold(weight[..., None]))
-        (count, _, size), dtype = solution.shape, solution.dtype
+        weight = packed(fold.fold(weight[..., None]))
+        (count, _, size), dtype = self.kept[0].shape, self.kept[0].dtype
         total = weight.sum(axis=1, dtype=np.float64)
         pooled_shape = np.broadcast_shapes(loc.shape[:-1], self.batch)
-        pooled = 3 not in wanted and np.prod(pooled_shape) == count
+        pooled = 3 not in wanted and math.prod(pooled_shape) == count
         by_loc = by_factor = by_diagonal = by_x = None
-        if not pooled:
-            by_loc = fold.unfold(solution * weight)
-            by_x = -by_loc if 3 in wanted else None
-        if 1 in wanted or pooled:  # one pass over the points serves both
-            right = module_of(weight).concatenate([latent * weight, weight], axis=2)
-            sums = multiply(transposed(solution), right)
-            by_loc = packed(sums[:, :, -1]).reshape(*pooled_shape, size) if pooled else by_loc
+        if pooled and not (self.is_finished or isinstance(parts, Woodbury)):
+            weights = np.concatenate([self.kept[1][0] * weight[0], weight[0]], axis=1).T
+            sums, squares = parts.pool(self.kept[0][0], self._precision()[0], weights)
+            sums = sums.T[None]
+        else:
+            solution, latent = self._solved()
+            if not pooled:
+                by_loc = fold.unfold(solution * weight)
+                by_x = -by_loc if 3 in wanted else None
+            if 1 in wanted or pooled:  # one pass over the points serves both
+                right = module_of(weight).concatenate([latent * weight, weight], axis=2)
+                sums = multiply(transposed(solution), right)
+            if 2 in wanted:
+                squares = la.each_to(_weighted_square, (count, 1, size), solution, weight)[:, 0]
+        if pooled:
+            by_loc = packed(sums[:, :, -1]).reshape(*pooled_shape, size)
         if 1 in wanted:
             expected = parts.gain  # the precision times the factor
             if parts.pivots is not None:
                 expected = expected + multiply(parts.pivot_whitener, parts.pivot_gain())
-            by_factor = cast(sums[:, :, :-1] - total[:, :, None] * expected, dtype)
+            by_factor = packed(cast(sums[:, :, :-1] - total[:, :, None] * expected, dtype))
             by_factor = by_factor.reshape(self.batch + by_factor.shape[1:])
         if 2 in wanted:
-            squares = la.each_to(_weighted_square, (count, 1, size), solution, weight)[:, 0]
             by_diagonal = cast(0.5 * (squares - total * parts.precision_diagonal()), dtype)
             by_diagonal = by_diagonal.reshape(*self.batch, size)
         return by_loc, by_factor, by_diagonal, by_x

@@ -21,22 +21,17 @@ from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg._cholesky import factorise
 from chainprob.functions._linalg._fold import module_of
 from chainprob.functions._linalg._node import as_dtype
+from chainprob.functions._mvn_base import squared_norms
 from chainprob.kernels import Expr, formula, ops
 
 # Within these, the plain identity loses about one digit in float32, and four in float64.
-_MAX_LEVERAGE = 0.9
-_MAX_RATIO = 1e4
+MAX_LEVERAGE = 0.9
+MAX_RATIO = 1e4
 
 
 @formula
 def _inverse_root(diagonal: Expr, is_pivot: Expr) -> Expr:
     return ops.where(is_pivot != 0, 0, 1 / ops.sqrt(diagonal))
-
-
-def _lengths(rows: Any) -> Any:
-    if isinstance(rows, np.ndarray):
-        return np.einsum("...i,...i->...", rows, rows)
-    return la.each(la.square, rows, summed=1)
 
 
 def factor_of_sum(rows: Any, roots: Any) -> Any:
@@ -49,7 +44,7 @@ def _choose_pivots(factor: Any, diagonal: Any) -> Any:
     """One-hot rows for the coordinates with the least noise, relative to their signal."""
     xp, size = module_of(factor), factor.shape[-2]
     with _arrays.cuda.get_device_from_array(factor), np.errstate(all="ignore"):
-        order = xp.argsort(-_lengths(factor) / diagonal, axis=-1)[..., : factor.shape[-1]]
+        order = xp.argsort(-squared_norms(factor) / diagonal, axis=-1)[..., : factor.shape[-1]]
         return (order[..., None] == xp.arange(size)).astype(np.float64)
 
 
@@ -82,8 +77,8 @@ class Woodbury:
         """For arrays. It does without pivots where that is safe, and it costs no sync to know."""
         if isinstance(factor, np.ndarray):
             plain = cls(factor, diagonal, pivoted=False)
-            is_mild = _lengths(plain.scaled).max(initial=0) < _MAX_RATIO
-            if is_mild and plain.leverage.max(initial=0) < _MAX_LEVERAGE:
+            is_mild = squared_norms(plain.scaled).max(initial=0) < MAX_RATIO
+            if is_mild and plain.leverage.max(initial=0) < MAX_LEVERAGE:
                 return plain
         return cls(factor, diagonal)
 
@@ -98,7 +93,7 @@ class Woodbury:
 
     @functools.cached_property
     def leverage(self) -> Any:
-        return _lengths(self._basis)
+        return squared_norms(self._basis)
 
     @functools.cached_property
     def gain(self) -> Any:
@@ -132,11 +127,15 @@ class Woodbury:
         latent = la.matvec(la.transposed(self.gain), vectors)
         unexplained = vectors - la.matvec(self.factor, latent)
         surprise = la.solve(self.pivot_root, la.matvec(self.pivots, unexplained))
-        return _lengths(unexplained * self.scale) + _lengths(latent) + _lengths(surprise)
+        return (
+            squared_norms(unexplained * self.scale)
+            + squared_norms(latent)
+            + squared_norms(surprise)
+        )
 
     def precision_diagonal(self) -> Any:
         rest = self.scale * self.scale * (1 - self.leverage)
-        return rest if self.pivots is None else rest + _lengths(self.pivot_whitener)
+        return rest if self.pivots is None else rest + squared_norms(self.pivot_whitener)
 
     def precision(self) -> Any:
         explained = la.gram(la.transposed(self._basis * la.with_axis(self.scale, 0)))

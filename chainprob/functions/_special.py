@@ -24,7 +24,7 @@ log_i0 = elementwise(_circular.log_i0)
 
 
 @elementwise
-@formula(x=constraints.nonnegative)
+@formula(x=_from_zero)
 def log_i1(x: Expr) -> Expr:
     """The logarithm of the modified Bessel function of order 1, for ``x >= 0``."""
     return _circular.log_i0(x) + ops.log(_circular.bessel_ratio(x))
@@ -41,21 +41,25 @@ def lbeta(a: Expr, b: Expr) -> Expr:
 @formula(a=constraints.positive, x=_from_zero)
 def gammainc(a: Expr, x: Expr) -> Expr:
     """The regularised lower incomplete gamma function."""
-    return ops.exp(log_gamma_cdf(a, ops.log(x)))
+    # In log space the slope at the end of the range would be lost.
+    return ops.where((a == 1) & (x == 0), x, ops.exp(log_gamma_cdf(a, ops.log(x))))
 
 
 @elementwise
 @formula(a=constraints.positive, x=_from_zero)
 def gammaincc(a: Expr, x: Expr) -> Expr:
     """The regularised upper incomplete gamma function."""
-    return ops.exp(log_gamma_sf(a, ops.log(x)))
+    return ops.where((a == 1) & (x == 0), 1 - x, ops.exp(log_gamma_sf(a, ops.log(x))))
 
 
 @elementwise
 @formula(a=constraints.positive, b=constraints.positive, x=constraints.unit_interval)
 def betainc(a: Expr, b: Expr, x: Expr) -> Expr:
     """The regularised incomplete beta function."""
-    return ops.exp(log_beta_cdf(a, b, ops.logit(x)))
+    inside = ops.where(
+        (b == 1) & (x == 1), 1 + a * (x - 1), ops.exp(log_beta_cdf(a, b, ops.logit(x)))
+    )
+    return ops.where((a == 1) & (x == 0), b * x, inside)
 
 
 def logsumexp(

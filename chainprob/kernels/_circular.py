@@ -52,7 +52,8 @@ def log_i0(x: Expr) -> Expr:
     series: Expr | float = 0.0
     for n in range(12, 0, -1):
         series = x * x * (1 + series) / (4 * n * n)
-    return where(abs(x) < 2, log1p(series), log_i0e(abs(x)) + abs(x))
+    far = where(abs(x) == math.inf, 0, log_i0e(abs(x))) + abs(x)
+    return where(abs(x) < 2, log1p(series), far)
 
 
 log_i0.partials(lambda x: where(x < 0, -bessel_ratio(-x), bessel_ratio(x)))

@@ -15,7 +15,7 @@ from chainprob.kernels._hoisting import hoist, is_costly
 from chainprob.kernels._layout import LOADABLE, Shape
 from chainprob.kernels._program import Program
 from chainprob.kernels._row import Access, Nest
-from chainprob.kernels._run import COMPILE_THRESHOLD
+from chainprob.kernels._run import COMPILE_THRESHOLD, weighted_size
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _PART_WORK, _MAX_PARTS = 1_000_000, 32  # a part's elements times the program's cost
@@ -48,7 +48,9 @@ def run(
     layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
     recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets))
     for early, own_shape, reads in recipe.early:
-        backend = run if math.prod(own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
+        backend = (
+            run if weighted_size(early, own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
+        )
         sources = [_layout.without_repeats(inputs[index]) for index in reads]
         terms = backend(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
         inputs += [np.asarray(term, order="C") for term in terms]

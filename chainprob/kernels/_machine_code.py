@@ -18,7 +18,14 @@ from llvmlite import ir
 
 from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_name, processor
 
-_SOURCES = "_control_flow.py", "_loop_nest.py", "_machine_code.py", "_row.py", "_simd.py", "_speculation.py"
+_SOURCES = (
+    "_control_flow.py",
+    "_loop_nest.py",
+    "_machine_code.py",
+    "_row.py",
+    "_simd.py",
+    "_speculation.py",
+)
 _CHECKSUM_BYTES = 32
 _addresses: dict[str, int] = {}
 

@@ -21,6 +21,7 @@ from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_nam
 
 _SOURCES = (
     "_coefficients.py",
+    "_control_flow.py",
     "_elementary.py",
     "_loops.py",
     "_numba_cache.py",

@@ -49,19 +49,27 @@ class Program:
         return self.built[key]
 
     @functools.cached_property
-    def needs_float64(self) -> bool:
+    def _operations(self) -> set[Op]:
+        """Every operation, those inside formulas included."""
         seen: set[Expr] = set()
         pending = list(self.outputs)
         while pending:
             for expr in e.schedule([pending.pop()], seen):
                 seen.add(expr)
-                if isinstance(expr.op, e.Loop):
-                    return True  # rounding errors add up over the steps
                 if isinstance(expr.op, Formula):
-                    if expr.op.float64:
-                        return True
                     pending.append(expr.op.expand(*e.placeholders(len(expr.args))))
-        return False
+        return {expr.op for expr in seen}
+
+    @functools.cached_property
+    def iterates(self) -> bool:
+        return any(isinstance(op, e.Loop) for op in self._operations)
+
+    @functools.cached_property
+    def needs_float64(self) -> bool:
+        # Rounding errors add up over an iteration's steps.
+        return self.iterates or any(
+            isinstance(op, Formula) and op.float64 for op in self._operations
+        )
 
     @functools.cached_property
     def reductions(self) -> list[Expr]:

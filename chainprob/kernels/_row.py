@@ -235,28 +235,16 @@ class _Total:
     """A running sum (in float64) or maximum, kept lane by lane until the row ends."""
 
     def __init__(self, v: Vectors, op: e.Op) -> None:
-        self.v, self.sums = v, op is e.ROW_SUM
-        self.dtype = _FLOAT64 if self.sums else v.working
-        self.neutral = v.constant(v.of(scalar_type(self.dtype)), -0.0 if self.sums else -math.inf)
+        self.v, self.op, sums = v, op, op is e.ROW_SUM
+        self.dtype = _FLOAT64 if sums else v.working
+        self.neutral = v.constant(v.of(scalar_type(self.dtype)), -0.0 if sums else -math.inf)
         self.slot = variable(v.builder, self.neutral)
-
-    def _combine(self, a: ir.Value, c: ir.Value) -> ir.Value:
-        b = self.v.builder
-        return b.fadd(a, c) if self.sums else b.select(b.fcmp_ordered(">", c, a), c, a)
 
     def include(self, value: ir.Value, index: ir.Value, mask: ir.Value | None) -> None:
         b, value = self.v.builder, self.v.cast(value, self.v.working, self.dtype)
         if mask is not None:
             value = b.select(mask, value, self.neutral)
-        b.store(self._combine(b.load(self.slot), value), self.slot)
+        b.store(self.v.combine(self.op, b.load(self.slot), value), self.slot)
 
     def finish(self) -> ir.Value:
-        b = self.v.builder
-        total = b.load(self.slot)
-        while (half := total.type.count // 2) > 0:
-            low, high = (
-                b.shuffle_vector(total, total, ir.Constant(ir.VectorType(I32, half), list(lanes)))
-                for lanes in (range(half), range(half, 2 * half))
-            )
-            total = self._combine(low, high)
-        return b.extract_element(total, I32(0))
+        return self.v.fold(self.op, self.v.builder.load(self.slot))

@@ -1,11 +1,11 @@
 """Vector operations on the short rows of a hand-written loop.
 
 LLVM unrolls a loop of known, small length before it would vectorise it, and a call to libm's exp
-never vectorises. These work on the last axis of contiguous float64 arrays, at a tuple of leading
-indices that are not negative. Each is made for one row length.
+never vectorises. These work on the last axis of contiguous float64 arrays. A row is passed as a
+tuple of its array and its leading indices, which are not negative.
 """
 
-import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -16,59 +16,81 @@ from numba.extending import intrinsic
 
 from chainprob.kernels import _expr as e
 from chainprob.kernels._control_flow import I1, I64
-from chainprob.kernels._elementary import exp
 from chainprob.kernels._program import Program
-from chainprob.kernels._simd import Vectors, type_suffix
+from chainprob.kernels._simd import Vectors
 
 _FLOAT64 = np.dtype(np.float64)
+_CHAINS = 2  # independent sums, so that a multiply-add need not wait for the last
 
 
-def _row(context: Any, builder: Any, kind: Any, array: Any, index: Any, length: int) -> ir.Value:
-    """A pointer to the row, as one vector."""
-    fields = context.make_array(kind)(context, builder, array)
-    indices = [*cgutils.unpack_tuple(builder, index), I64(0)]
-    first = cgutils.get_item_pointer(context, builder, kind, fields, indices)
-    return builder.bitcast(first, ir.VectorType(ir.DoubleType(), length).as_pointer())
+class _Operands:
+    """The tuple of rows and numbers that an operation is called with."""
+
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any, length: int) -> None:
+        self.context, self.b, self.v = context, builder, Vectors(builder, _FLOAT64, length)
+        self.kinds, self.values = list(kinds), cgutils.unpack_tuple(builder, values)
+
+    def element(self, slot: int, *last: int) -> ir.Value:
+        kinds, (array, *leading) = self.kinds[slot], cgutils.unpack_tuple(self.b, self.values[slot])
+        fields = self.context.make_array(kinds[0])(self.context, self.b, array)
+        indices = [*leading, *map(I64, last)]
+        return cgutils.get_item_pointer(self.context, self.b, kinds[0], fields, indices)
+
+    def _row(self, slot: int, *inner: int) -> ir.Value:
+        return self.b.bitcast(self.element(slot, *inner, 0), self.v.real.as_pointer())
+
+    def load(self, slot: int, *inner: int) -> ir.Value:
+        kind = self.kinds[slot]
+        if isinstance(kind, numba.types.BaseTuple):
+            return self.b.load(self._row(slot, *inner), align=8)
+        return self.v.splat(self.context.cast(self.b, self.values[slot], kind, numba.float64))
+
+    def store(self, slot: int, value: ir.Value) -> None:
+        self.b.store(value, self._row(slot), align=8)
 
 
-@functools.cache
-def dot(length: int) -> Any:
-    """``dot(a, a_index, b, b_index)`` is the inner product of two rows."""
-
+def _operation(length: int, results: int, write: Callable[[_Operands], list[Any]]) -> Any:
     @intrinsic
-    def call(typing_context: Any, a: Any, a_index: Any, b: Any, b_index: Any) -> Any:
+    def call(typing_context: Any, operands: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            left, right = (
-                builder.load(_row(context, builder, kind, args[at], args[at + 1], length), align=8)
-                for kind, at in ((a, 0), (b, 2))
-            )
-            product = builder.fmul(left, right, flags=["contract"])
-            name = f"llvm.vector.reduce.fadd.{type_suffix(product.type)}"
-            start = ir.DoubleType()(-0.0)
-            total = Vectors(builder, _FLOAT64).call(name, start.type, start, product)
-            total.fastmath.update(["reassoc", "contract"])
-            return total
+            values = write(_Operands(context, builder, operands, args[0], length))
+            return context.make_tuple(builder, signature.return_type, values)
 
-        return numba.float64(a, a_index, b, b_index), generate
+        return numba.types.Tuple([numba.float64] * results)(operands), generate
 
     return call
 
 
-@functools.cache
-def exponentiate(length: int) -> Any:
-    """``exponentiate(out, out_index, a, a_index)`` stores the exponential of a row."""
-    program = Program.trace(exp, 1).lower((), _FLOAT64, _FLOAT64)
+def elementwise(length: int, program: Program, reductions: Sequence[e.Op]) -> Any:
+    """Takes the inputs, then a row for each output but the last few, which it reduces."""
+    lowered = program.lower((), _FLOAT64, _FLOAT64)
+    stored = len(program.outputs) - len(reductions)
 
-    @intrinsic
-    def call(typing_context: Any, out: Any, out_index: Any, a: Any, a_index: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            v = Vectors(builder, _FLOAT64, length)
-            x = builder.load(_row(context, builder, a, args[2], args[3], length), align=8)
-            known = {e.placeholders(1)[0]: x}
-            (y,) = v.evaluate(program.outputs, known, v.constant(v.of(I1), 1))
-            builder.store(y, _row(context, builder, out, args[0], args[1], length), align=8)
-            return context.get_dummy_value()
+    def write(operands: _Operands) -> list[Any]:
+        v = operands.v
+        known = {x: operands.load(x.payload) for x in e.placeholders(program.arity)}
+        values = v.evaluate(lowered.outputs, known, v.constant(v.of(I1), 1))
+        for slot, value in enumerate(values[:stored], program.arity):
+            operands.store(slot, value)
+        lowest = v.constant(v.real, -np.inf)  # in place of NaN, which a running maximum skips
+        return [
+            v.fold(op, value if op is e.ROW_SUM else v.combine(op, lowest, value))
+            for op, value in zip(reductions, values[stored:], strict=True)
+        ]
 
-        return numba.void(out, out_index, a, a_index), generate
+    return _operation(length, len(reductions), write)
 
-    return call
+
+def vector_times_matrix(length: int) -> Any:
+    """Takes a row, a square matrix, and the row for the result."""
+
+    def write(operands: _Operands) -> list[Any]:
+        b, v = operands.b, operands.v
+        sums = [v.constant(v.real, -0.0)] * _CHAINS
+        for i in range(length):
+            factor = v.splat(b.load(operands.element(0, i)))
+            sums[i % _CHAINS] = v.multiply_add(factor, operands.load(1, i), sums[i % _CHAINS])
+        operands.store(2, b.fadd(*sums))
+        return []
+
+    return _operation(length, 0, write)

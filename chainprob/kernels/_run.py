@@ -10,12 +10,13 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainprob.kernels import _numpy_backend
+from chainprob.kernels import _buffers, _numpy_backend
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
 
 # Below this many elements, a compiled loop saves too little to be worth waiting for.
 COMPILE_THRESHOLD = 32768
+_ITERATION_WEIGHT = 256
 
 if not hasattr(chainer.global_config, "chainprob_cpu_backend"):
     chainer.global_config.chainprob_cpu_backend = "auto"
@@ -43,6 +44,11 @@ def use_compiled(size: int) -> bool:
     return backend == "numba" and size > 0
 
 
+def weighted_size(program: Program, shape: Shape) -> int:
+    """An iteration costs NumPy hundreds of calls, so it is worth compiling much sooner."""
+    return math.prod(shape) * (_ITERATION_WEIGHT if program.iterates else 1)
+
+
 @functools.cache
 def _backend(name: str) -> Any:
     return importlib.import_module(f"chainprob.kernels._{name}_backend")
@@ -67,7 +73,7 @@ def run(
     backend: Any = _numpy_backend
     if not isinstance(arrays[0], _ON_HOST):
         backend = _backend("cuda")
-    elif use_compiled(math.prod(shape)):
+    elif use_compiled(weighted_size(program, shape)):
         backend = _backend("llvm")
     outputs = backend.run(program, arrays, dtype, shape, targets)
     for index, wanted in enumerate(dtypes or [dtype] * len(outputs)):
@@ -80,6 +86,11 @@ def cast(array: Any, dtype: np.dtype) -> Any:
     """``astype`` with no needless copy, and no warning on overflow."""
     if array.dtype == dtype:
         return array
+    if type(array) is np.ndarray and array.size >= COMPILE_THRESHOLD and array.flags.c_contiguous:
+        result = _buffers.empty(array.shape, np.dtype(dtype))
+        with np.errstate(all="ignore"):
+            np.copyto(result, array, casting="unsafe")
+        return result
     if type(array) is np.ndarray and dtype == np.float64:  # nothing can overflow
         return array.astype(dtype)
     with np.errstate(all="ignore"), chainer.backends.cuda.get_device_from_array(array):

@@ -84,6 +84,23 @@ class Vectors:
         packed = self.builder.bitcast(mask, ir.IntType(self.lanes))
         return self.builder.icmp_unsigned("!=", packed, packed.type(0))
 
+    def combine(self, op: e.Op, x: ir.Value, y: ir.Value) -> ir.Value:
+        """One step of a row sum, or of a row maximum that passes over NaN in ``y``."""
+        b = self.builder
+        return b.fadd(x, y) if op is e.ROW_SUM else b.select(b.fcmp_ordered(">", y, x), y, x)
+
+    def fold(self, op: e.Op, vector: ir.Value) -> ir.Value:
+        """Reduce the lanes, in pairs."""
+        b, nothing = self.builder, -0.0 if op is e.ROW_SUM else -math.inf
+        while (count := vector.type.count) > 1:
+            half, rest = 1 << (count - 1).bit_length() - 1, self.constant(vector.type, nothing)
+            low, high = (
+                b.shuffle_vector(vector, rest, ir.Constant(ir.VectorType(I32, half), list(lanes)))
+                for lanes in (range(half), range(half, 2 * half))
+            )
+            vector = self.combine(op, low, high)
+        return b.extract_element(vector, I32(0))
+
     def cast(self, value: ir.Value, source: np.dtype, target: np.dtype) -> ir.Value:
         """Convert a scalar or vector to the float type ``target``."""
         if source == target:

@@ -70,3 +70,11 @@ def test_it_wraps_and_matches_chainers_classes():
 
 def test_discrete_parts():
     check_distribution(D.Independent(D.Bernoulli(logit=[[0.3, -1, 2]])), order=2)
+
+
+def test_an_impossible_part_outweighs_an_infinite_one(device):
+    a = leaf([0.5, 2], device=device)
+    x = device.send(np.array([[0, 0], [0, np.nan], [0, 0.5]], np.float32))
+    y = D.Independent(D.Beta(a, 1), 1).log_prob(x)
+    np.testing.assert_array_equal(host(y), [-np.inf, np.nan, np.inf])
+    np.testing.assert_array_equal(slopes(y[0], a)[0], 0)

@@ -182,3 +182,27 @@ def test_peak_memory_in_many_dimensions(dtype, smallest):
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("size", "rank", "points"), [(600, 5, 7), (1100, 8, 250), (48, 3, 1)])
+def test_a_long_thin_factor_agrees_with_the_dense_formulas(size, rank, points, cpu):
+    rng = np.random.default_rng(0)
+    loc, factor = rng.normal(size=size), rng.normal(size=(size, rank))
+    diagonal, x = rng.uniform(0.5, 2, size), rng.normal(size=(points, size))
+    weights = rng.normal(size=points)
+    covariance = factor @ factor.T + np.diag(diagonal)
+    precision = np.linalg.inv(covariance)
+    pull = (x - loc) @ precision
+    value = -0.5 * ((pull * (x - loc)).sum(1) + np.linalg.slogdet(2 * np.pi * covariance)[1])
+    by_covariance = 0.5 * (pull.T * weights @ pull - weights.sum() * precision)
+    expected = [weights @ pull, 2 * by_covariance @ factor, by_covariance.diagonal()]
+
+    leaves = [leaf(array, float) for array in (loc, factor, diagonal)]
+    with_an_outlier = leaf(np.vstack([x, np.full(size, np.inf)]), float)
+    y = LowRankMultivariateNormal(*leaves).log_prob(with_an_outlier)
+    check_equivalent(y, np.append(value, -np.inf), 1e-10)
+    upstream = np.append(weights, 1)
+    check_equivalent(slopes(y, *leaves, upstream=upstream), expected, 1e-8, 1e-8)
+    by_x = slopes(y, with_an_outlier, upstream=upstream)[0]
+    check_equivalent(by_x[:-1], -pull * weights[:, None], 1e-8, 1e-8)
+    check_equivalent(slopes(y, *leaves, upstream=upstream), expected, 1e-8, 1e-8)

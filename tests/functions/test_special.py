@@ -11,6 +11,8 @@ from chainprob.functions import elementwise
 from chainprob.kernels import ops
 from chainprob.testing import check_equivalent, check_grads
 
+from support import leaf, slopes
+
 SHAPES = np.array([0.03, 0.7, 1, 2.5, 40, 99.5, 120, 3e4])[:, None]
 LEVELS = np.array([1e-8, 0.01, 0.4, 0.6, 0.999])
 
@@ -90,3 +92,27 @@ def test_upper_tails_keep_their_digits_at_tiny_shapes(dtype, rtol, cpu):
         beta = [[float(mp.betainc(k, 3, y, 1, True)) for k, y in row] for row in pairs]
     check_equivalent(functions.gammaincc(a, x), np.array(gamma), rtol=rtol)
     check_equivalent(D.Beta(a, 3).survival_function(x), np.array(beta), rtol=10 * rtol)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "x", "slope"),
+    [
+        ("gammainc", {"a": 1}, 0, 1),
+        ("gammaincc", {"a": 1}, 0, -1),
+        ("betainc", {"a": 1, "b": 3}, 0, 3),
+        ("betainc", {"a": 2, "b": 1}, 1, 2),
+    ],
+)
+def test_slopes_at_the_end_of_the_range(name, shapes, x, slope):
+    x = leaf(x)
+    assert slopes(getattr(functions, name)(x=x, **shapes), x) == [slope]
+
+
+def test_bessel_functions_at_infinity():
+    for function in functions.log_i0, functions.log_i1:
+        assert function(np.inf).item() == np.inf
+
+
+def test_an_unknown_keyword_is_named():
+    with pytest.raises(TypeError, match=r"xlogy takes .* and z"):
+        functions.xlogy(1, z=2)

@@ -16,7 +16,7 @@ _UNROLLED_SIZE, _MANY = 16, 1024
 
 
 def side_of(stack: Any) -> Any:
-    """The ``side`` that loops take. Many small matrices are worth a loop unrolled for their size."""
+    """The ``side`` that loops take. Many small matrices are worth unrolling a loop for."""
     count, size, _ = stack.shape
     return length(size, fixed=size <= _UNROLLED_SIZE and count >= _MANY)
 

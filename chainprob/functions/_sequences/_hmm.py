@@ -16,7 +16,7 @@ from chainprob.functions._elementwise import node_for, sum_last
 from chainprob.functions._node import Node
 from chainprob.functions._sequences import _hmm_recursions as recursions
 from chainprob.functions._sequences import _steps
-from chainprob.functions._sequences._lanes import FLOAT64, INF, rows_of, table
+from chainprob.functions._sequences._lanes import FLOAT64, INF, rows_of, scratch, table
 from chainprob.functions._sequences._linear import scan
 from chainprob.functions._sequences._steps import convert, kept_where, minus, plus, quietly_on
 from chainprob.functions._softmax import log_softmax
@@ -73,9 +73,9 @@ class HiddenMarkovLogProb(Node):
             # A bad row of transitions spoils its whole sequence, even the steps before it.
             start, rows[:, 0] = start[rows[:, 0]], xp.arange(count)
             start += 0 * moves.sum(axis=(1, 2, 3))[rows[:, 1], None]
-            ahead, filtered = xp.empty((count, steps, k)), xp.empty((count, steps, k))
+            ahead, filtered = scratch(xp, count, steps, k), scratch(xp, count, steps, k)
             total = xp.zeros(count)
-            given = rows, start, table(moves.swapaxes(-1, -2), 3), log_moves, evidence
+            given = rows, start, moves, log_moves, evidence
             results = ahead, filtered, total, xp.empty((count, k))
             recursions.forward(count, steps * k * k, *given, *results, k=k)
             self.saved = rows, moves, log_moves, evidence, ahead, filtered
@@ -99,14 +99,15 @@ class HiddenMarkovLogProb(Node):
         return [_arrays.new_variable(array, False) for array in arrays]
 
     def _gradients(self, xp: Any, by_total: Any, by_ahead: Any) -> list[Any]:
-        _, moves, _, _, _, filtered = self.saved
+        rows, moves, *rest = self.saved
+        into, filtered = table(moves.swapaxes(-1, -2), 3), rest[-1]
         count, steps, k = filtered.shape
         weight = xp.zeros(count) if by_total is None else table(by_total.array, 0)
         pull = xp.zeros((count, 0, k)) if by_ahead is None else table(by_ahead.array, 2)
-        by_evidence, ratio = xp.empty((count, steps, k)), xp.empty((count, steps - 1, k))
+        by_evidence, ratio = scratch(xp, count, steps, k), scratch(xp, count, steps - 1, k)
         by_moves = xp.zeros((count, *moves.shape[1:]))
         results = by_evidence, ratio, by_moves, xp.empty((count, k))
-        recursions.backward(count, steps * k * k, *self.saved, weight, pull, *results, k=k)
+        recursions.backward(count, steps * k * k, rows, into, *rest, weight, pull, *results, k=k)
 
         if moves.shape[1] == 1:
             pairs = xp.matmul(filtered[:, :-1].swapaxes(1, 2), ratio)[:, None]

@@ -22,7 +22,7 @@ def forward(
     s: Any,
     rows: Any,
     start: Any,
-    into: Any,
+    moves: Any,
     log_moves: Any,
     evidence: Any,
     ahead: Any,
@@ -32,7 +32,7 @@ def forward(
     *,
     k: int,
 ) -> None:
-    """Filter. ``into`` holds the transition probabilities, transposed."""
+    """Filter."""
     a = rows[s, 1]
     e = rows[s, 2]
     steps = evidence.shape[1]
@@ -48,10 +48,7 @@ def forward(
         for j in range(k):
             # The comparison keeps an impossible step, whose shift is -inf, free of NaN.
             logs[s, j] = where(logs[s, j] == shift, 0.0, logs[s, j] - shift)
-        for j in range(k):
-            filtered[s, t, j] = exp(logs[s, j])
-        for j in range(k):
-            filtered[s, t, j] *= where(ahead[s, t, j] < 0, 1.0, ahead[s, t, j])
+            filtered[s, t, j] = exp(logs[s, j]) * where(ahead[s, t, j] < 0, 1.0, ahead[s, t, j])
             mass += filtered[s, t, j]
         log_mass = log(mass)
         log_prob += shift + log_mass
@@ -59,12 +56,10 @@ def forward(
         for j in range(k):
             filtered[s, t, j] *= scale
         if t + 1 < steps:
-            move = min(t, into.shape[1] - 1)
-            lost = 0
+            move = min(t, moves.shape[1] - 1)
             for j in range(k):
-                chance = sum(filtered[s, t, i] * into[a, move, j, i] for i in range(k))
-                ahead[s, t + 1, j] = chance
-                lost += where(chance < TINY, 1, 0)
+                ahead[s, t + 1, j] = sum(filtered[s, t, i] * moves[a, move, i, j] for i in range(k))
+            lost = sum(where(ahead[s, t + 1, j] < TINY, 1.0, 0.0) for j in range(k))
             if rarely(lost > 0):
                 for i in range(k):
                     logs[s, i] += log(where(ahead[s, t, i] < 0, 1.0, ahead[s, t, i])) - log_mass
@@ -87,7 +82,7 @@ def forward(
 def backward(
     s: Any,
     rows: Any,
-    moves: Any,
+    into: Any,
     log_moves: Any,
     evidence: Any,
     ahead: Any,
@@ -104,7 +99,7 @@ def backward(
     """Pull back the gradients of the total and, if it has steps, of the log of ``ahead``.
 
     The gradient of a log-transition is ``filtered[i] * moves[i, j] * ratio[j]``, which is left to a
-    matrix product, plus ``by_tiny_moves``.
+    matrix product, plus ``by_tiny_moves``. ``into`` is ``moves``, transposed.
     """
     a = rows[s, 1]
     e = rows[s, 2]
@@ -112,20 +107,23 @@ def backward(
     for j in range(k):
         by_evidence[s, steps - 1, j] = by_total[s] * filtered[s, steps - 1, j]
     for t in range(steps - 2, -1, -1):
-        move = min(t, moves.shape[1] - 1)
+        move = min(t, into.shape[1] - 1)
         direct = 0.0
-        lost = 0
+        lost = 0.0
         for j in range(k):
-            pull = by_evidence[s, t + 1, j]
-            if by_ahead.shape[1] > 0:
-                pull = pull + by_ahead[s, t + 1, j]
+            ratio[s, t, j] = by_evidence[s, t + 1, j]
+        if by_ahead.shape[1] > 0:
+            for j in range(k):
+                ratio[s, t, j] += by_ahead[s, t + 1, j]
                 direct += by_ahead[s, t + 1, j]
+        for j in range(k):
             chance = ahead[s, t + 1, j]
-            ratio[s, t, j] = where(chance < 0, 0.0, pull / chance)
-            lost += where((chance < 0) & (chance > -INF), 1, 0)
+            ratio[s, t, j] = where(chance < 0, 0.0, ratio[s, t, j] * (1.0 / chance))
+            lost += where((chance < 0) & (chance > -INF), 1.0, 0.0)
         for i in range(k):
-            onward = sum(moves[a, move, i, j] * ratio[s, t, j] for j in range(k))
-            by_evidence[s, t, i] = filtered[s, t, i] * (onward - direct)
+            by_evidence[s, t, i] = sum(ratio[s, t, j] * into[a, move, j, i] for j in range(k))
+        for i in range(k):
+            by_evidence[s, t, i] = filtered[s, t, i] * (by_evidence[s, t, i] - direct)
         if rarely(lost > 0):
             peak = -INF
             for i in range(k):

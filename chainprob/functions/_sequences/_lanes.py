@@ -20,6 +20,7 @@ import chainer
 import numpy as np
 
 from chainprob.functions._sequences import _translate
+from chainprob.kernels import _buffers
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._run import cast, use_compiled
 
@@ -83,10 +84,11 @@ class recursion:
         fixed = sizes if work >= _WORTH_SPECIALISING else {}
         key = tuple(fixed.items())
         if key not in self._built:
-            self._built[key] = _loops.loop(_translate.to_python(self.function, fixed))
+            kinds = [array.dtype.kind for array in arrays]
+            self._built[key] = _loops.loop(_translate.to_python(self.function, fixed, kinds))
         loop = self._built[key]
         arguments = (*arrays, *(int(sizes[name]) for name in _translate.sizes_of(self.function)))
-        parts = min(count, work // _WORTH_A_THREAD, 64)
+        parts = min(count, work // _WORTH_A_THREAD, 2 * _threads.thread_count())
         if parts > 1:
             _threads.in_parts(lambda start, stop: loop(start, stop, *arguments), count, parts)
         else:
@@ -103,6 +105,11 @@ class recursion:
         with arrays[0].device:
             blocks = (-(-count // _BLOCK),)
             self._built["cuda", kinds](blocks, (_BLOCK,), (*arrays, *map(np.int64, numbers)))
+
+
+def scratch(xp: Any, *shape: int) -> Any:
+    """An array for a recursion to fill."""
+    return (_buffers.empty if xp is np else xp.empty)(shape, FLOAT64)
 
 
 def table(array: Any, ndim: int, dtype: np.dtype = FLOAT64) -> Any:

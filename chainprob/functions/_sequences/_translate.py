@@ -7,8 +7,8 @@ import functools
 import hashlib
 import inspect
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 KERNEL_NAME = "chainprob_recursion"
@@ -91,40 +91,31 @@ def _lowered(function: Callable[..., None]) -> tuple[list[str], list[ast.stmt]]:
     return [argument.arg for argument in tree.args.args[1:]], body
 
 
-_VECTOR_LENGTHS = range(8, 65)
-_ROW = r"(\w+)\[([^\[\]]+), (?P=i)\]"
-_DOT = r"for (?P<i>\w+) in range\(SIZE\):\n +(sum_\d+) \+= " + rf"{_ROW} \* {_ROW}$"
-_EXP = r"for (?P<i>\w+) in range\(SIZE\):\n +" + rf"{_ROW} = exp\({_ROW}\)$"
+def to_python(
+    function: Callable[..., None], fixed: Mapping[str, int], kinds: Sequence[str] = ()
+) -> Any:
+    """A function of ``(start, stop, *arrays, *sizes)``, in which the ``fixed`` sizes are known.
 
+    With any of those, ``kinds`` must give the kind of each array's dtype.
+    """
+    (arrays, body), namespace = _lowered(function), dict(function.__globals__)
+    if fixed:
+        from chainprob.functions._sequences import _vectorise
 
-def _vectorised(source: str, name: str, size: int, namespace: dict[str, Any]) -> str:
-    """Replace each loop that only multiplies two rows, or exponentiates one, by a vector call."""
-    from chainprob.kernels import _rows  # this imports Numba
-
-    namespace |= {f"dot_{name}": _rows.dot(size), f"exp_{name}": _rows.exponentiate(size)}
-    for pattern, call in [
-        (_DOT, rf"\2 += dot_{name}(\3, (\4,), \5, (\6,))"),
-        (_EXP, rf"exp_{name}(\2, (\3,), \4, (\5,))"),
-    ]:
-        source = re.sub(pattern.replace("SIZE", name), call, source, flags=re.MULTILINE)
-    return source
-
-
-def to_python(function: Callable[..., None], fixed: Mapping[str, int]) -> Any:
-    """A function of ``(start, stop, *arrays, *sizes)``, in which the ``fixed`` sizes are known."""
-    arrays, body = _lowered(function)
+        floats = {name for name, kind in zip(arrays, kinds, strict=True) if kind == "f"}
+        vectoriser = _vectorise.Vectoriser(fixed, floats)
+        body = vectoriser.block(body, set())
+        namespace |= vectoriser.operations
     sizes = [f"unused_{name}" if name in fixed else name for name in sizes_of(function)]
     lines = [f"def run(s_from, s_to, {', '.join(arrays + sizes)}):"]
     lines += [f"    {name} = {int(size)}" for name, size in fixed.items()]
     lines += ["    for s in range(s_from, s_to):"]
     lines += [f"        {line}" for node in body for line in ast.unparse(node).splitlines()]
-    source, namespace = "\n".join(lines), dict(function.__globals__)
-    for name, size in fixed.items():
-        if size in _VECTOR_LENGTHS:
-            source = _vectorised(source, name, size, namespace)
+    source = "\n".join(lines)
     exec(compile(source, f"<{function.__name__}>", "exec"), namespace)
     # The disk cache knows a loop by this name and by its module's source.
-    digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+    vectorising = Path(__file__).with_name("_vectorise.py").read_bytes()
+    digest = hashlib.sha256(source.encode() + vectorising).hexdigest()[:16]
     namespace["run"].__qualname__ = f"{function.__name__}_{digest}"
     return namespace["run"]
 

@@ -57,6 +57,9 @@ class ndarray:
         counts["syncs"] += 1
         return self._host.copy()
 
+    def item(self):
+        return self.get().item()
+
     def _scalar(self, kind):
         # Chainer's debug mode and reporters read scalars back; chainprob must say so with get().
         if not sys._getframe(2).f_globals["__name__"].startswith("chainer."):
