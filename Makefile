@@ -12,12 +12,12 @@ BUILD_FILES := pyproject.toml setup.py bundled-chainer.txt
 # Enough to compile CUDA code on a machine with no driver.
 NVRTC := cupy-cuda13x==14.2.0 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'
 
-.PHONY: help demo test lint docs benchmark test-gpu test-cuda
+.PHONY: help demo test lint docs benchmark test-gpu test-cuda test-stacks
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
 
 demo: .venv/.has-examples ## Train a VAE on handwritten digits
 	$(BIN)/python examples/vae.py $(ARGS)
@@ -37,6 +37,10 @@ docs: .venv/.has-docs ## Build the manual in docs/_build/html and run its exampl
 
 benchmark: .venv/.has-benchmarks ## Time chainprob beside Chainer, PyTorch and NumPyro
 	$(BIN)/python benchmarks/run.py $(ARGS)
+ifeq ($(ARGS),)
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/startup.py
+endif
 
 # The tests skip where there is no GPU, so first make sure that there is one.
 test-gpu: .venv/.has-test .venv/.has-cuda$(CUDA) ## Run the GPU tests (CUDA=12 or CUDA=13)
@@ -45,6 +49,9 @@ test-gpu: .venv/.has-test .venv/.has-cuda$(CUDA) ## Run the GPU tests (CUDA=12 o
 
 test-cuda: .venv-cuda/.ready ## Compile the CUDA kernels with NVRTC (needs no GPU)
 	CHAINPROB_REQUIRE_NVRTC=1 .venv-cuda/bin/python -m pytest -m nvrtc tests/kernels $(ARGS)
+
+test-stacks: ## Run the core tests on the oldest and newest Python and NumPy
+	$(PYTHON) tools/run_on_stacks.py $(ARGS)
 
 .venv/bin/pip .venv-cuda/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
