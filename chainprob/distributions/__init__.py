@@ -10,11 +10,13 @@ from chainprob.distributions.beta_binomial import BetaBinomial
 from chainprob.distributions.binomial import Binomial
 from chainprob.distributions.categorical import Categorical
 from chainprob.distributions.cauchy import Cauchy
+from chainprob.distributions.censored import Censored
 from chainprob.distributions.chisquare import Chisquare
 from chainprob.distributions.continuous_bernoulli import ContinuousBernoulli
 from chainprob.distributions.delta import Delta
 from chainprob.distributions.dirichlet import Dirichlet
 from chainprob.distributions.dirichlet_multinomial import DirichletMultinomial
+from chainprob.distributions.discretized import Discretized
 from chainprob.distributions.exponential import Exponential
 from chainprob.distributions.fisher_snedecor import FisherSnedecor
 from chainprob.distributions.gamma import Gamma
@@ -24,6 +26,7 @@ from chainprob.distributions.gumbel import Gumbel
 from chainprob.distributions.half_cauchy import HalfCauchy
 from chainprob.distributions.half_normal import HalfNormal
 from chainprob.distributions.hidden_markov_model import HiddenMarkovModel
+from chainprob.distributions.hurdle import Hurdle
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.inverse_gamma import InverseGamma
 from chainprob.distributions.inverse_wishart import InverseWishart
@@ -33,8 +36,11 @@ from chainprob.distributions.linear_gaussian_ssm import LinearGaussianSSM
 from chainprob.distributions.lkj_cholesky import LKJCholesky
 from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.logistic import Logistic
+from chainprob.distributions.logistic_normal import LogisticNormal
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
+from chainprob.distributions.masked import Masked
 from chainprob.distributions.matrix_normal import MatrixNormal
+from chainprob.distributions.mixture import Mixture
 from chainprob.distributions.mixture_same_family import MixtureSameFamily
 from chainprob.distributions.multinomial import Multinomial
 from chainprob.distributions.multivariate_normal import MultivariateNormal
@@ -42,16 +48,27 @@ from chainprob.distributions.multivariate_student_t import MultivariateStudentT
 from chainprob.distributions.negative_binomial import NegativeBinomial
 from chainprob.distributions.normal import Normal
 from chainprob.distributions.one_hot_categorical import OneHotCategorical
+from chainprob.distributions.one_hot_categorical_straight_through import (
+    OneHotCategoricalStraightThrough,
+)
 from chainprob.distributions.ordered_logistic import OrderedLogistic
 from chainprob.distributions.pareto import Pareto
 from chainprob.distributions.poisson import Poisson
+from chainprob.distributions.relaxed_bernoulli import LogitRelaxedBernoulli, RelaxedBernoulli
+from chainprob.distributions.relaxed_one_hot_categorical import (
+    ExpRelaxedOneHotCategorical,
+    RelaxedOneHotCategorical,
+)
 from chainprob.distributions.student_t import StudentT
+from chainprob.distributions.tanh_normal import TanhNormal
 from chainprob.distributions.transformed_distribution import TransformedDistribution
+from chainprob.distributions.truncated import Truncated
 from chainprob.distributions.truncated_normal import TruncatedNormal
 from chainprob.distributions.uniform import Uniform
 from chainprob.distributions.von_mises import VonMises
 from chainprob.distributions.weibull import Weibull
 from chainprob.distributions.wishart import Wishart
+from chainprob.distributions.zero_inflated import ZeroInflated
 
 __all__ = [
     "Bernoulli",
@@ -60,12 +77,15 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Censored",
     "Chisquare",
     "ContinuousBernoulli",
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",
+    "Discretized",
     "ElementwiseDistribution",
+    "ExpRelaxedOneHotCategorical",
     "Exponential",
     "FisherSnedecor",
     "Gamma",
@@ -75,6 +95,7 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "HiddenMarkovModel",
+    "Hurdle",
     "Independent",
     "InverseGamma",
     "InverseWishart",
@@ -84,8 +105,12 @@ __all__ = [
     "LinearGaussianSSM",
     "LogNormal",
     "Logistic",
+    "LogisticNormal",
+    "LogitRelaxedBernoulli",
     "LowRankMultivariateNormal",
+    "Masked",
     "MatrixNormal",
+    "Mixture",
     "MixtureSameFamily",
     "Multinomial",
     "MultivariateNormal",
@@ -93,16 +118,22 @@ __all__ = [
     "NegativeBinomial",
     "Normal",
     "OneHotCategorical",
+    "OneHotCategoricalStraightThrough",
     "OrderedLogistic",
     "Pareto",
     "Poisson",
+    "RelaxedBernoulli",
+    "RelaxedOneHotCategorical",
     "StudentT",
+    "TanhNormal",
     "TransformedDistribution",
+    "Truncated",
     "TruncatedNormal",
     "Uniform",
     "VonMises",
     "Weibull",
     "Wishart",
+    "ZeroInflated",
     "fused",
     "fused_kl",
     "fused_property",

@@ -23,6 +23,7 @@ from chainprob.functions._log_space import safe_log
 from chainprob.functions._sequences._steps import quietly_on
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
+from chainprob.kernels._layout import Shape
 
 _INTEGERS = constraints.Interval(-math.inf, math.inf, "neither", integer=True)
 _SUPPORTS = {
@@ -45,6 +46,14 @@ def _chosen(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
 def choose(condition: Any, if_true: Any, if_false: Any, dtype: np.dtype) -> Variable:
     """``where``, whose branch not taken reaches neither the value nor any gradient."""
     return node_for(_chosen).over((condition, if_true, if_false), dtype=dtype)
+
+
+def filled(x: Variable, kept: Any, filler: Any) -> Variable:
+    """``x`` where ``kept`` is true, and ``filler`` elsewhere, in the dtype of ``x``."""
+    if x.dtype.kind == "f":
+        return choose(kept, x, filler, x.dtype)
+    with quietly_on(x.array) as xp:
+        return Variable(xp.where(kept != 0, x.array, filler), requires_grad=False)
 
 
 def first_array(part: Any) -> Variable | None:
@@ -148,10 +157,9 @@ class Adopted(Distribution):
     def _call(self, method: str, x: Variable) -> Variable:
         try:
             with np.errstate(all="ignore"):
-                # Chainer's default logarithms have no gradient at 0.
-                inherited = getattr(type(self.base), method) is getattr(
-                    chainer.Distribution, method
-                )
+                # Chainer's default logarithms have a NaN gradient at 0.
+                default = getattr(chainer.Distribution, method)
+                inherited = getattr(type(self.base), method) is default
                 if inherited and method in ("log_cdf", "log_survival_function"):
                     return safe_log(self._call(method.removeprefix("log_"), x))
                 return chainer.as_variable(getattr(self.base, method)(x))
@@ -164,12 +172,8 @@ class Adopted(Distribution):
             return self._call(method, x)
         with quietly_on(x.array) as xp:
             kept = xp.asarray(inside).reshape(inside.shape + (1,) * len(self.event_shape))
-            filler = self._points(1).reshape(self.batch_shape + self.event_shape).astype(x.dtype)
-            if x.dtype.kind == "f":
-                x = choose(kept, x, filler, x.dtype)
-            else:
-                x = Variable(xp.where(kept, x.array, filler), requires_grad=False)
-            value = self._call(method, x)
+            filler = self._points(1).reshape(self.batch_shape + self.event_shape)
+            value = self._call(method, filled(x, kept, filler))
             return choose(xp.asarray(inside), value, xp.asarray(otherwise), value.dtype)
 
     def log_prob(self, x: ArrayLike) -> Variable:
@@ -208,5 +212,34 @@ class Adopted(Distribution):
     def icdf(self, x: ArrayLike) -> Variable:
         return self._call("icdf", self._read(x, "icdf"))
 
+    def _expanded(self, shape: Shape) -> Distribution:
+        return _View(self, BatchView.whole(self))._expanded(shape)
+
+    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
+        return _View(self, BatchView.whole(self)[index])
+
     def __repr__(self) -> str:
         return repr(self.base)
+
+
+class _View(BatchView):
+    """Selects the bounds of the support along with the members."""
+
+    @property
+    def domain(self) -> constraints.Constraint:  # type: ignore[override]
+        domain = self.base.domain
+        if type(domain) is not constraints.Interval:
+            return domain
+        low, high = (
+            self._select(F.broadcast_to(bound, self.base.batch_shape))
+            if getattr(bound, "ndim", 0)
+            else bound
+            for bound in (domain.low, domain.high)
+        )
+        return constraints.Interval(low, high, domain.closed, integer=domain.discrete)
+
+    def _expanded(self, shape: Shape) -> Distribution:
+        return _View(self.base, np.broadcast_to(self.positions, shape))
+
+    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
+        return _View(self.base, self.positions[index])

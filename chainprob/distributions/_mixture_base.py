@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import chainer
 import chainer.functions as F
-import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._wrapper import Wrapper
+from chainprob.distributions._foreign import choose
+from chainprob.distributions._intervals import Cut, has_atoms, is_atomic, log_atom, log_between
+from chainprob.distributions._quantiles import level_of, quantile
+from chainprob.distributions._univariate import at_index, first_index
+from chainprob.distributions._wrapper import Wrapper, widened
 from chainprob.distributions.categorical import Categorical
 from chainprob.functions import _mixture
 from chainprob.functions._elementwise import node_for
-from chainprob.functions._sequences._steps import quietly_on
+from chainprob.functions._sequences._steps import convert, quietly_on
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.kernels._layout import Shape
@@ -59,25 +61,17 @@ def as_mixing(owner: str, mixing: Any) -> Categorical:
     return mixing
 
 
-class Union(constraints.Constraint):
-    """The values in any of some sets, whose bounds may end in an axis of components."""
+def flat_moment(part: Any, name: str) -> Variable:
+    """A property; a covariance is that of the flattened event."""
+    value = getattr(part, name)
+    if name != "covariance":
+        return value
+    size = math.prod(part.event_shape)
+    return F.reshape(value, (*part.batch_shape, size, size))
 
-    def __init__(self, members: Sequence[constraints.Constraint], stacked: bool = False) -> None:
-        self.members, self.stacked = members, stacked
-        self.event_ndim = members[0].event_ndim
-        self.discrete = all(member.discrete for member in members)
 
-    def holds(self, x: Any) -> Any:
-        if self.stacked:
-            inside = self.members[0].holds(x[(..., None, *[slice(None)] * self.event_ndim)])
-            return inside.any(axis=-1)
-        inside = self.members[0].holds(x)
-        for member in self.members[1:]:
-            inside = inside | member.holds(x)
-        return inside
-
-    def __repr__(self) -> str:
-        return " or ".join(map(repr, self.members)) + (", for some component" * self.stacked)
+def _method(name: str) -> Callable[[Any, Variable], Variable]:
+    return lambda part, x: getattr(part, name)(x)
 
 
 class MixtureBase(Wrapper):
@@ -89,8 +83,8 @@ class MixtureBase(Wrapper):
         """A property of the components."""
         raise NotImplementedError
 
-    def _at_each(self, method: str, x: Variable) -> Variable:
-        """A method of the components, at ``x``."""
+    def _at_each(self, function: Callable[..., Variable], *points: Variable) -> Variable:
+        """``function(component, *points)`` for each component."""
         raise NotImplementedError
 
     def _draw_each(self, n: int, rng: Any) -> Any:
@@ -126,7 +120,30 @@ class MixtureBase(Wrapper):
         return self._to_batch(_mixture.MixtureLogProb(given).apply((log_values, weight))[0])
 
     def _scores(self, x: Variable) -> Variable:
-        return self._at_each("log_prob", x)
+        """The components' log-probabilities. Beside a point mass, a density counts for nothing."""
+        scores = self._at_each(_method("log_prob"), x)
+        if self.event_shape or not self._has_atoms or all(map(is_atomic, self._families)):
+            return scores
+        atoms, (weight, given) = self._at_each(log_atom, x), self._weights()
+        with quietly_on(x.array):
+            present = weight.array > (0 if given == "p" else -INF)
+            on_atom = ((atoms.array > -INF) & present).any(axis=-1, keepdims=True)
+        return choose(on_atom, atoms, scores, scores.dtype)
+
+    @property
+    def _has_atoms(self) -> bool:
+        return any(map(has_atoms, self._families))
+
+    def _log_atom(self, x: Variable) -> Variable:
+        return self._log_average(self._at_each(log_atom, x))
+
+    def _log_between(self, a: Variable, b: Variable) -> Variable:
+        """Each component has a small tail even between the modes, where the mixture has none."""
+
+        def between(part: Any, a: Variable, b: Variable) -> Variable:
+            return log_between(Cut(part, a), Cut(part, b))
+
+        return self._log_average(self._at_each(between, a, b))
 
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._meet(x, "log_prob")
@@ -149,13 +166,10 @@ class MixtureBase(Wrapper):
         logit = _mixture.log_responsibilities(d._scores(x), d.mixing._fresh_log_p())
         logit = d._to_batch(logit, 1)
         if d._checks_values:
-            impossible = (cuda.to_cpu(logit.array) == -INF).all(axis=-1)
-            if impossible.any():
-                index = tuple(map(int, np.argwhere(impossible)[0]))
-                raise ValueError(
-                    f"{type(self).__name__}.posterior: no component can give x"
-                    + (f" at index {index}" if index else "")
-                )
+            index = first_index((cuda.to_cpu(logit.array) == -INF).all(axis=-1))
+            if index is not None:
+                name = type(self).__name__
+                raise ValueError(f"{name}.posterior: no component can give x{at_index(index)}")
         return Categorical(logit=logit, validate_args=False)
 
     def _sum(self, rule: Any, event: Shape, *values: Any) -> Variable:
@@ -201,12 +215,12 @@ class MixtureBase(Wrapper):
     def _tail(self, x: ArrayLike, method: str, opposite: str) -> Variable:
         d, x = self._meet(x, method)
         is_log = method.startswith("log_")
-        each = d._at_each(method, x)
+        each = d._at_each(_method(method), x)
         near = d._log_average(each) if is_log else d._sum(_mixture_average, (), each)
         if self.event_shape:
             return near
         # A tail near 1 is known best from the other, small one.
-        far = d._sum(_mixture_average, (), d._at_each(opposite, x))
+        far = d._sum(_mixture_average, (), d._at_each(_method(opposite), x))
         return node_for(_mixture_log_tail if is_log else _mixture_tail).over((near, far))
 
     def cdf(self, x: ArrayLike) -> Variable:
@@ -220,6 +234,14 @@ class MixtureBase(Wrapper):
 
     def log_survival_function(self, x: ArrayLike) -> Variable:
         return self._tail(x, "log_survival_function", "cdf")
+
+    def icdf(self, x: ArrayLike) -> Variable:
+        if self.event_shape:
+            raise NotImplementedError(
+                f"{type(self).__name__} has no icdf: many points share one joint cdf"
+            )
+        d, q = self._meet(x, "icdf")
+        return convert(quantile(widened(d), level_of(d, q)), d._dtype)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         with chainer.no_backprop_mode():

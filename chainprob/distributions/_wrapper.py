@@ -11,14 +11,18 @@ import chainer
 import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays
+from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import BatchView
 from chainprob._distribution import Distribution, draw, summarise
+from chainprob.distributions._domains import FLOAT64
 from chainprob.distributions._foreign import Adopted, adopted, first_array
 from chainprob.distributions._parameters import ParameterSet
 from chainprob.distributions._parametric import Parametric
 from chainprob.distributions.independent import Independent
+from chainprob.functions._elementwise import node_for
+from chainprob.functions._sequences._steps import convert, quietly_on
+from chainprob.kernels import Expr, formula
 from chainprob.kernels._layout import Shape
 
 
@@ -140,6 +144,11 @@ class Wrapper(Parametric):
         return self._parameters.dtype
 
     @property
+    def _rounded_to(self) -> np.dtype:
+        """The dtype that the parameters had before any widening."""
+        return vars(self).get("_narrow_dtype", self._dtype)
+
+    @property
     def params(self) -> dict[str, Variable]:
         """Its own parameters, and those of each part as ``"part.name"``."""
         found = dict(self._parameters.variables())
@@ -170,3 +179,43 @@ class Wrapper(Parametric):
             own = [f"{name}={summarise(v)}" for name, v in self._parameters.variables().items()]
         batch = [f"batch_shape={self._batch_shape}"] if self._batch_shape else []
         return f"{type(self).__name__}({', '.join([*self._shown_parts(), *own, *batch])})"
+
+
+def _can_widen(part: Any) -> bool:
+    if isinstance(part, Wrapper):
+        return all(map(_can_widen, part._parts.values()))
+    return isinstance(part, Parametric) and not part._holds_other_arrays()
+
+
+def is_wide(part: Any) -> bool:
+    return isinstance(part, Parametric) and part._parameters.dtype == FLOAT64
+
+
+@formula
+def _widen_simplex(p: Expr, total: Expr) -> Expr:
+    return p / total
+
+
+def _in_float64(value: Variable, constraint: constraints.Constraint) -> Variable:
+    if constraint is not constraints.simplex:
+        return convert(value, FLOAT64)
+    with quietly_on(value.array) as xp:  # what summed to 1 within rounding must still do so
+        total = xp.where(constraint.holds(value.array), value.array.sum(-1, dtype=FLOAT64), np.nan)
+    return node_for(_widen_simplex).over((value, total[..., None]), dtype=FLOAT64)
+
+
+def widened(part: Any) -> Any:
+    """``part`` on float64 copies of its parameters, which pass gradients back, if it can be."""
+    if is_wide(part) or not _can_widen(part):
+        return part
+    held = part._parameters
+    given: dict[str, Any] = {
+        name: _in_float64(value, part.arg_constraints[name])
+        for name, value in held.variables().items()
+    }
+    own = ParameterSet(held.owner, given, held.event_ndims, held.counts, FLOAT64)
+    wide = part._with(own, part.batch_shape)
+    if isinstance(part, Wrapper):
+        wide._parts = {name: widened(part._part(name)) for name in part._parts}
+        wide._parameters, wide._narrow_dtype = _BesideParts(own, wide._parts), held.dtype
+    return wide

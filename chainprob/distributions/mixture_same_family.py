@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import chainer
 import chainer.functions as F
-import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob.distributions._mixture_base import MixtureBase, Union, as_mixing
+from chainprob.distributions._domains import Union, varies
+from chainprob.distributions._mixture_base import MixtureBase, as_mixing, flat_moment
 from chainprob.distributions.categorical import Categorical
-
-
-def _varies(domain: Any) -> bool:
-    """Whether a constraint's bounds can differ between components."""
-    return any(
-        _varies(v) if isinstance(v, constraints.Constraint | list) else getattr(v, "ndim", 0)
-        for v in (domain if isinstance(domain, list) else vars(domain).values())
-    )
 
 
 class MixtureSameFamily(MixtureBase):
@@ -76,15 +69,11 @@ class MixtureSameFamily(MixtureBase):
     @property
     def domain(self) -> constraints.Constraint:
         inner = self._part("components").domain
-        return Union([inner], stacked=True) if _varies(inner) else inner
+        return Union([inner], stacked=True) if varies(inner) else inner
 
     def _of_each(self, name: str) -> Variable:
         components = self._part("components")
-        value = getattr(components, name)
-        if name == "covariance" and value.ndim != len(components.batch_shape) + 2:
-            size = int(np.prod(self.event_shape))
-            value = F.reshape(value, (*components.batch_shape, size, size))
-        return F.moveaxis(value, len(components.batch_shape) - 1, -1)
+        return F.moveaxis(flat_moment(components, name), len(components.batch_shape) - 1, -1)
 
     def _with_component_axis(self, x: Variable) -> Variable:
         split = x.ndim - len(self.event_shape)
@@ -95,8 +84,8 @@ class MixtureSameFamily(MixtureBase):
             return F.reshape(x, shape)
         return _arrays.new_variable(x.array.reshape(shape), False)
 
-    def _at_each(self, method: str, x: Variable) -> Variable:
-        return getattr(self._part("components"), method)(self._with_component_axis(x))
+    def _at_each(self, function: Callable[..., Variable], *points: Variable) -> Variable:
+        return function(self._part("components"), *map(self._with_component_axis, points))
 
     def _draw_each(self, n: int, rng: Any) -> Any:
         return self._draw_from("components", n, rng).array

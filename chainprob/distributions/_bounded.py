@@ -1,0 +1,92 @@
+"""The base of wrappers that confine a distribution to an interval."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+from chainer.backends import cuda
+
+from chainprob import constraints
+from chainprob._arrays import ArrayLike
+from chainprob.distributions._domains import FLOAT64, Grid, bounds_of
+from chainprob.distributions._parametric import parameter
+from chainprob.distributions._univariate import Univariate, at_index, first_index
+from chainprob.functions._sequences._steps import convert, quietly_on
+from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels._elementary import INF, NAN
+
+
+@formula
+def _unless_unbounded_mean(mean: Expr, base_mean: Expr, low: Expr, high: Expr) -> Expr:
+    diverges = ~(abs(base_mean) < INF) & (ops.isinf(low) | ops.isinf(high)) & (mean == mean)
+    return ops.where(diverges, ops.where(low > -INF, INF, ops.where(high < INF, -INF, NAN)), mean)
+
+
+@formula
+def _unless_unbounded_variance(variance: Expr, base_variance: Expr, low: Expr, high: Expr) -> Expr:
+    diverges = ~(base_variance < INF) & (ops.isinf(low) | ops.isinf(high)) & (variance == variance)
+    return ops.where(diverges, INF, variance)
+
+
+class Bounded(Univariate):
+    low = parameter(constraints.extended_real, "The lower bound.")
+    high = parameter(constraints.extended_real, "The upper bound.")
+
+    support = "[low, high]"
+
+    def __init__(
+        self,
+        base: chainer.Distribution,
+        low: ArrayLike = None,
+        high: ArrayLike = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        bounds = {"low": -INF if low is None else low, "high": INF if high is None else high}
+        super().__init__(base, bounds, validate_args)
+
+    def _validate(self) -> None:
+        super()._validate()
+        base = self._part("base")
+        if base.is_circular:  # its density repeats, but its cdf covers one turn
+            with chainer.no_backprop_mode():
+                low, high, mean = (cuda.to_cpu(v.array) for v in (self.low, self.high, base.mean))
+            reach = math.pi * (1 + 2 * float(np.finfo(self._dtype).eps))
+            if (index := first_index((low < mean - reach) | (high > mean + reach))) is not None:
+                raise ValueError(
+                    f"{type(self).__name__}: both bounds of a {type(self.base).__name__} must be "
+                    f"within pi of its mean, but are not{at_index(index)}"
+                )
+
+    def _comparable(self, x: Variable) -> Variable:
+        """``x``, such that it equals a bound that was written as the same number."""
+        domain = self._part("base").domain
+        if isinstance(domain, Grid):
+            return Variable(domain.snap(x.array), requires_grad=False)
+        if domain.discrete:
+            return Variable(x.array, requires_grad=False)
+        return convert(x, self._dtype) if x.dtype.kind == "f" else x
+
+    @property
+    def _bounds(self) -> tuple[Variable, Variable]:
+        return self._comparable(self.low), self._comparable(self.high)
+
+    def _meet_bounds(self, x: ArrayLike, method: str) -> tuple[Any, Variable]:
+        d, x = self._meet(x, method)
+        return d, d._comparable(x)
+
+    def _finished(self, moment: Variable, wanted: str) -> Variable:
+        """No finite sum shows that a tail is too heavy, but the base's own moment does."""
+        try:
+            with chainer.no_backprop_mode():
+                whole = getattr(self._wide_base, wanted).array
+        except NotImplementedError:
+            return self._narrowed(moment)
+        with quietly_on(whole) as xp:
+            ends = [xp.asarray(bound, FLOAT64) for bound in bounds_of(self.domain)]
+        rule = _unless_unbounded_mean if wanted == "mean" else _unless_unbounded_variance
+        return self._result(rule, moment, whole, *ends)
