@@ -12,7 +12,7 @@ from chainprob.constraints._scalars import (
     real,
     unit_interval,
 )
-from chainprob.constraints._vectors import increasing, logits, simplex
+from chainprob.constraints._vectors import increasing, log_simplex, logits, simplex
 
 __all__ = [
     "Constraint",
@@ -23,6 +23,7 @@ __all__ = [
     "count",
     "extended_real",
     "increasing",
+    "log_simplex",
     "logits",
     "lower_cholesky",
     "nonnegative",

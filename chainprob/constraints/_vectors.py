@@ -40,6 +40,20 @@ class _Simplex(Constraint):
         return "non-negative vectors that sum to 1 (the simplex)"
 
 
+class _LogSimplex(Constraint):
+    event_ndim = 1
+    _excess = Program.trace(lambda x: abs(row_sum(ops.exp(x)) - 1), 1)
+
+    def holds(self, x: Any) -> Any:
+        return _per_row(self._excess, x) <= simplex_tolerance(x.dtype, x.shape[-1])
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        return chainer.functions.log_softmax(value, axis=-1)
+
+    def __repr__(self) -> str:
+        return "vectors whose exponentials sum to 1"
+
+
 class _Logits(Constraint):
     event_ndim = 1
     _peak = Program.trace(lambda x: abs(row_max(ops.rarely(x != x, math.inf, x))), 1)
@@ -84,6 +98,8 @@ class CountVectors(Constraint):
 
 simplex: Constraint = _Simplex()
 """Probability vectors, to within rounding."""
+log_simplex: Constraint = _LogSimplex()
+"""The logarithms of probability vectors, to within rounding."""
 logits: Constraint = _Logits()
 """Unnormalised log-probability vectors, in which ``-inf`` masks a class."""
 increasing: Constraint = _Increasing()

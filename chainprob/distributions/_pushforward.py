@@ -13,66 +13,24 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob._batch_view import BatchView
 from chainprob._cache import reachable
-from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
 from chainprob.distributions._parameters import ParameterSet
 from chainprob.distributions._parametric import Parametric
-from chainprob.distributions.independent import Independent
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.kernels._formula import frozen
 from chainprob.kernels._layout import Shape
-from chainprob.transforms import Abs, Compose, _supports
+from chainprob.transforms import Abs, Compose, Transform, _supports, transform_to
 from chainprob.transforms._base import negative
 from chainprob.transforms._compose import with_log_det
+from chainprob.transforms._declared import declared_support, innermost
 from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._members import screened
 from chainprob.transforms._placement import Place, own_variables
 
 OWNER = "TransformedDistribution"
-
-_CHAINER_SUPPORTS = {
-    "Bernoulli": lambda d: constraints.binary,
-    "Beta": lambda d: _supports.open_unit_interval,
-    "Categorical": lambda d: Interval(0, d.p.shape[-1] - 1, integer=True),
-    "Dirichlet": lambda d: constraints.simplex,
-    "Exponential": lambda d: constraints.nonnegative,
-    "Geometric": lambda d: Interval(1, INF, "left", integer=True),
-    "OneHotCategorical": lambda d: constraints.binary,
-    "Pareto": lambda d: Interval(d.scale, INF, "left"),
-    "Poisson": lambda d: constraints.count,
-    "Uniform": lambda d: Interval(d.low, d.high),
-    **dict.fromkeys(["Chisquare", "Gamma", "LogNormal"], lambda d: constraints.positive),
-    **dict.fromkeys(
-        ["Cauchy", "Gumbel", "Laplace", "MultivariateNormal", "Normal"], lambda d: constraints.real
-    ),
-}
-
-
-def _innermost(d: Any) -> Any:
-    while isinstance(d, Independent | chainer.distributions.Independent):
-        d = d.distribution
-    return d
-
-
-def declared_support(d: Any) -> Constraint | None:
-    """The support of each element, or of each event if it is not an interval; None if unstated."""
-    d = _innermost(d)
-    if isinstance(d, BatchView):
-        support = declared_support(d.base)
-        # A view leaves bounds that are arrays in the layout of the whole batch.
-        if isinstance(support, Interval) and (np.ndim(support.low) or np.ndim(support.high)):
-            return Interval(-INF, INF, "neither", integer=True) if support.discrete else None
-        return support
-    if getattr(type(d), "domain", Distribution.domain) is not Distribution.domain:
-        return _supports.of_elements(d.domain)
-    for cls in type(d).__mro__:
-        if cls.__module__.startswith("chainer.") and cls.__name__ in _CHAINER_SUPPORTS:
-            return _CHAINER_SUPPORTS[cls.__name__](d)
-    return None
 
 
 def beside(d: Any, place: Place) -> Any:
@@ -184,11 +142,12 @@ class Pushforward:
         self.chain, self.parts = chain, chain.parts
         self.declared = declared_support(self.base)
         self.supports: list[Any] = [self.declared or constraints.real]
-        self.discrete, self.exact = self.supports[0].discrete, True
+        self.discrete = self.supports[0].discrete
+        self.known: list[bool] = []  # whether each image is exact, or only the codomain
         self.ranks = [len(base.event_shape)]
         for part in self.parts:
             image = part._image(self.supports[-1], self.place)
-            self.exact &= image is not None
+            self.known.append(image is not None)
             self.supports.append(image or _supports.of_elements(part.codomain))
             self.ranks.append(self.ranks[-1] + part._ranks[1] - part._ranks[0])
 
@@ -219,7 +178,7 @@ class Pushforward:
         if self.discrete or part._only_rearranges or not self._is_bounded(k):
             return False
         fills = _supports.covers(self.supports[k], part.domain)
-        return not fills and isinstance(self.supports[k + 1], Interval)
+        return self.known[k] and not fills and isinstance(self.supports[k + 1], Interval)
 
     def _inside(self, x: Variable, k: int) -> Variable:
         if self.discrete or not self._is_bounded(k):
@@ -261,10 +220,10 @@ class Pushforward:
     def _ask(self, method: str, x: Variable) -> Variable:
         """Call the base. One from elsewhere may not broadcast, or may need integer labels."""
         base = self.base
-        if not isinstance(_innermost(base), Parametric):
+        if not isinstance(innermost(base), Parametric):
             shape = np.broadcast_shapes(x.shape, base.batch_shape + base.event_shape)
             x = x if x.shape == shape else F.broadcast_to(x, shape)
-            if isinstance(_innermost(base), chainer.distributions.Categorical):
+            if isinstance(innermost(base), chainer.distributions.Categorical):
                 x = Variable(x.array.astype(np.int32), requires_grad=False)
         return chainer.as_variable(getattr(base, method)(x))
 
@@ -293,7 +252,7 @@ class Pushforward:
             total = self._add(total, log_det, x, k, part._ranks[0])
             y = self._back(x, y, k)
         x = self._whole(y, data)
-        if not isinstance(_innermost(self.base), Parametric):
+        if not isinstance(innermost(self.base), Parametric):
             x, outside = screened(x, self.supports[0], self.ranks[0])
             masks.append(outside)
         return self.combine(self._ask("log_prob", x), total, masks, batch)
@@ -360,7 +319,7 @@ class Pushforward:
         return self.chain.forward(self.place.put(x))
 
     def domain(self) -> Constraint:
-        if self.exact and not self.discrete:
+        if (all(self.known) and not self.discrete) or not self.chain.bijective:
             return _supports.with_rank(self.supports[-1], self.ranks[-1])
         return Image(self)
 
@@ -387,3 +346,9 @@ class Image(Constraint):
     def __repr__(self) -> str:
         of = self.pushforward
         return f"{_supports.with_rank(of.supports[0], of.ranks[0])} under {list(of.parts)}"
+
+
+@transform_to.register
+def _(constraint: Image) -> Transform:
+    of = constraint.pushforward
+    return Compose([transform_to(_supports.with_rank(of.supports[0], of.ranks[0])), of.chain])

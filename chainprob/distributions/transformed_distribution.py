@@ -17,6 +17,7 @@ from chainprob._cache import CACHE, reachable
 from chainprob._distribution import Distribution, draw
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob.distributions._pushforward import Pushforward
+from chainprob.distributions._scored_noise import keeps_methods
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, formula
 from chainprob.kernels._layout import Shape
@@ -190,7 +191,7 @@ class TransformedDistribution(Distribution):
                 f"{type(self).__name__}: {list(self.transforms)} turned shape {x.shape} into "
                 f"{y.shape}; a transform that does so must define forward_shape and inverse_shape"
             )
-        if log_prob is not None and log_det is not None:
+        if log_prob is not None and log_det is not None and not pushforward.discrete:
             log_prob = pushforward.combine(log_prob, negative(log_det), (), self._batch_shape)
         return y, log_prob
 
@@ -205,11 +206,7 @@ class TransformedDistribution(Distribution):
     def sample_and_log_prob(
         self, sample_shape: int | Shape = (), rng: Any = None
     ) -> tuple[Variable, Variable]:
-        inherited = all(
-            getattr(type(self), name) is getattr(TransformedDistribution, name)
-            for name in ("sample", "sample_n", "log_prob")
-        )
-        if inherited and self._chain.bijective and not self._now().discrete:
+        if keeps_methods(self, TransformedDistribution) and self._chain.bijective:
             return self._draw(sample_shape, rng, True)
         return super().sample_and_log_prob(sample_shape, rng)
 

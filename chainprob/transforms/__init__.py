@@ -1,7 +1,9 @@
 """Differentiable maps with inverses and log-determinants, for changes of variable."""
 
 from chainprob.transforms._base import Transform
+from chainprob.transforms._cdf import Cdf
 from chainprob.transforms._compose import Compose, Independent
+from chainprob.transforms._joined import Cat, Stack
 from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
 from chainprob.transforms._rearranging import Permute, Reshape
 from chainprob.transforms._registry import transform_to
@@ -11,6 +13,8 @@ from chainprob.transforms._vectors import Ordered, Softmax, StickBreaking
 __all__ = [
     "Abs",
     "Affine",
+    "Cat",
+    "Cdf",
     "Compose",
     "CorrCholesky",
     "Exp",
@@ -24,6 +28,7 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "Stack",
     "StickBreaking",
     "Tanh",
     "Transform",

@@ -115,10 +115,9 @@ class Compose(Transform):
             return None
         total = 1
         for sign in signs:
-            if not isinstance(sign, int):
-                sign = place_of(self).put(sign).array
-            with chainer.backends.cuda.get_device_from_array(sign, total):
-                total = total * sign
+            factor = sign if isinstance(sign, int) else place_of(self).put(sign).array
+            with chainer.backends.cuda.get_device_from_array(factor, total):
+                total = total * factor
         return total
 
     @property

@@ -72,7 +72,7 @@ def _positive_definite_log_det(x: Expr, diagonal: Expr) -> Expr:
 
 
 class LowerCholesky(_FromTriangle):
-    """Fills a lower triangle row by row from ``n (n + 1) / 2`` numbers, with ``exp`` on its diagonal.
+    """Fills a lower triangle row by row from ``n (n + 1) / 2`` numbers, with an ``exp`` diagonal.
 
     >>> chainprob.transforms.LowerCholesky()([0, 2, 0]).array
     array([[1., 0.],

@@ -26,6 +26,8 @@ def member_of(constraint: Constraint, event: Shape, place: Place) -> Variable | 
         if inner.discrete:
             return place.put(inner.low)
         return node_for(into_interval).over([place.put(v) for v in (0, inner.low, inner.high)])
+    if hasattr(inner, "_member"):
+        return inner._member(event, place)
     try:
         onto = transform_to(inner)
     except (NotImplementedError, ValueError):

@@ -12,7 +12,7 @@ from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import Compose, Independent
 from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
 from chainprob.transforms._scalars import Exp, IntoInterval, Sigmoid
-from chainprob.transforms._vectors import Ordered, StickBreaking
+from chainprob.transforms._vectors import LogStickBreaking, Ordered, StickBreaking
 
 
 @functools.singledispatch
@@ -61,6 +61,7 @@ def _(constraint: constraints.Independent) -> Transform:
 
 transform_to.register(type(constraints.logits), lambda _: Independent(Compose(), 1))
 transform_to.register(type(constraints.simplex), lambda _: StickBreaking())
+transform_to.register(type(constraints.log_simplex), lambda _: LogStickBreaking())
 transform_to.register(type(constraints.increasing), lambda _: Ordered())
 transform_to.register(type(constraints.lower_cholesky), lambda _: LowerCholesky())
 transform_to.register(type(constraints.corr_cholesky), lambda _: CorrCholesky())

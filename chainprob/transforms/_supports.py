@@ -121,7 +121,9 @@ def monotone_image(transform: Any, support: Interval, place: Place) -> Interval 
 
 def _step(bound: Expr) -> Expr:
     """Enough to reach the next number, or the one after."""
-    return ops.maximum(0.6 * ops.limit("eps") * abs(bound), ops.limit("tiny"))
+    eps, tiny = ops.limit("eps"), ops.limit("tiny")
+    # A GPU may flush subnormals to 0, but not those of float16, whose range needs them.
+    return ops.maximum(0.6 * eps * abs(bound), ops.where(eps > 1e-4, tiny * eps, tiny))
 
 
 @formula

@@ -19,7 +19,8 @@ from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF
 from chainprob.kernels._layout import Shape
 from chainprob.transforms._base import Transform, negative
-from chainprob.transforms._placement import Place
+from chainprob.transforms._compose import zero_log_det
+from chainprob.transforms._placement import Place, with_dtype
 from chainprob.transforms._scalars import positive_exp
 from chainprob.transforms._supports import real_vector
 
@@ -59,15 +60,6 @@ def padded(x: Variable, *, at_start: bool = False) -> Variable:
 def counting(like: Variable, start: int, stop: int, step: int = 1) -> Variable:
     """A constant range in float64, on the device of ``like``."""
     return Place(FLOAT64, Place.of(like).device).put(np.arange(start, stop, step))
-
-
-@formula
-def _sum_in_dtype(x: Expr) -> Expr:
-    return x
-
-
-def total_of(x: Variable, ndim: int, dtype: np.dtype) -> Variable:
-    return node_for(_sum_in_dtype).over([x], summed_axes=ndim, dtype=dtype)
 
 
 class _OfVectors(Transform):
@@ -141,15 +133,20 @@ class StickBreaking(_OfVectors):
         log_left = running_sum(node_for(_log_stick_left).over([wide, later], dtype=FLOAT64))
         return node_for(_log_stick_piece).over([wide, later, log_left], dtype=FLOAT64)
 
+    def forward(self, x: ArrayLike) -> Variable:
+        x = self._read(x)
+        return node_for(precise_exp).over([self._log_shares(x)], dtype=x.dtype)
+
     def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
         x = self._read(x)
         log_y = self._log_shares(x)
-        return node_for(precise_exp).over([log_y], dtype=x.dtype), total_of(log_y, 1, x.dtype)
+        y = node_for(precise_exp).over([log_y], dtype=x.dtype)
+        return y, with_dtype(sum_last(log_y, 1), x.dtype)
 
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")
         # Summing from the far end keeps the digits of a short remainder.
-        rest = running_sum(total_of(y, 0, FLOAT64), backwards=True)
+        rest = running_sum(with_dtype(y, FLOAT64), backwards=True)
         later = counting(y, y.shape[-1] - 1, -1, -1)
         x = node_for(_stick_breaking_inverse).over([y, rest, later])
         return take(x, slice(None, -1), -1)
@@ -157,6 +154,29 @@ class StickBreaking(_OfVectors):
     def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
         y = self._read(y, "y")
         return self.inverse(y), negative(sum_last(safe_log(y), 1))
+
+
+class LogStickBreaking(StickBreaking):
+    """The logarithm of :class:`StickBreaking`. Its volumes are those of ``y[:-1] - y[-1]``."""
+
+    codomain = constraints.log_simplex
+
+    def forward(self, x: ArrayLike) -> Variable:
+        x = self._read(x)
+        return with_dtype(self._log_shares(x), x.dtype)
+
+    def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
+        y = self.forward(x)
+        return y, zero_log_det(y, 1)
+
+    def inverse(self, y: ArrayLike) -> Variable:
+        y = self._read(y, "y")
+        shares = node_for(positive_exp).over([y], dtype=FLOAT64)
+        return with_dtype(super().inverse(shares), y.dtype)
+
+    def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
+        x = self.inverse(y)
+        return x, zero_log_det(x, 1)
 
 
 @formula(float64=True)
@@ -201,12 +221,12 @@ class Ordered(_OfVectors):
     def forward(self, x: ArrayLike) -> Variable:
         x = self._read(x)
         position = counting(x, 0, x.shape[-1])
-        gaps = total_of(node_for(_ordered_gap).over([x, position]), 0, FLOAT64)
+        gaps = with_dtype(node_for(_ordered_gap).over([x, position]), FLOAT64)
         with chainer.no_backprop_mode():
             rough = running_sum(gaps, inclusive=True).array
         eps = Place.of(gaps).put(float(np.finfo(x.dtype).eps))
         gaps = node_for(_visible_gap).over([gaps, rough, position, eps])
-        return total_of(running_sum(gaps, inclusive=True), 0, x.dtype)
+        return with_dtype(running_sum(gaps, inclusive=True), x.dtype)
 
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")

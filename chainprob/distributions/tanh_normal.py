@@ -1,0 +1,193 @@
+"""A normal draw squashed into an interval."""
+
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
+from chainprob._kl import MissingKLError, kl_divergence, register_kl
+from chainprob._random import Noise
+from chainprob.distributions._fused import Traced, fused, fused_property, kl_shape
+from chainprob.distributions._parametric import one_of, parameter
+from chainprob.distributions._scored_noise import ScoredByNoise
+from chainprob.distributions.normal import Normal
+from chainprob.functions._hyperbolic import atanh, log_sech_squared, tanh
+from chainprob.kernels import Expr, ops
+from chainprob.kernels._gaussian import LOG_SQRT_2PI
+from chainprob.kernels._layout import Shape
+from chainprob.transforms._supports import strictly_within
+
+_DEFAULT_BOUNDS = {"low": -1.0, "high": 1.0}
+
+
+class TanhNormal(ScoredByNoise):
+    r"""A normal draw :math:`u` squashed between two bounds, as a policy's actions are.
+
+    .. math:: x = c + h \tanh u, \qquad
+        p(x) = \frac{\mathcal{N}(u \mid \mu, \sigma)}{h\,(1 - \tanh^2 u)}
+
+    Here :math:`c` is the centre of the bounds and :math:`h` half their distance. Give ``loc`` and
+    exactly one of ``scale`` and ``log_scale``.
+
+    ``sample_and_log_prob`` scores :math:`u` itself, so its value and gradients stay exact where
+    :math:`\tanh` saturates. Draws stay strictly inside the bounds, which score ``-inf``. The
+    moments and the entropy have no closed form; :attr:`median` is the usual greedy action.
+
+    >>> policy = D.TanhNormal(0, 10, low=0, high=4)
+    >>> action, log_prob = policy.sample_and_log_prob(1000)
+    >>> bool(np.isfinite(log_prob.array).all()), policy.median.item()
+    (True, 2.0)
+    """
+
+    loc = parameter(constraints.real, r"The mean before squashing, :math:`\mu`.")
+    scale = parameter(
+        constraints.positive,
+        r"The standard deviation before squashing, :math:`\sigma`.",
+        otherwise=lambda d: ops.exp(d.log_scale),
+    )
+    log_scale = parameter(
+        constraints.real, "The logarithm of the scale.", otherwise=lambda d: ops.log(d.scale)
+    )
+    low = parameter(constraints.real, "The lower bound; -1 by default.", otherwise=lambda d: -1.0)
+    high = parameter(constraints.real, "The upper bound; 1 by default.", otherwise=lambda d: 1.0)
+
+    ordered = ("low", "high")
+    support = "(low, high)"
+
+    def __init__(
+        self,
+        loc: ArrayLike,
+        scale: ArrayLike = None,
+        low: ArrayLike = None,
+        high: ArrayLike = None,
+        *,
+        log_scale: ArrayLike = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = {"loc": loc, **one_of(self, scale=scale, log_scale=log_scale)}
+        if low is not None or high is not None:  # otherwise the kernels have two operands fewer
+            given |= {"low": -1 if low is None else low, "high": 1 if high is None else high}
+        super().__init__(given, validate_args)
+
+    def _derive(self, wanted: parameter) -> Variable:
+        if wanted.name not in _DEFAULT_BOUNDS:
+            return super()._derive(wanted)
+        held = self._parameters
+        return _arrays.constant(np.array(_DEFAULT_BOUNDS[wanted.name], held.dtype), held.device)
+
+    @property
+    def domain(self) -> constraints.Interval:
+        return constraints.Interval(self.low, self.high, "neither")
+
+    _in_scales = Normal._in_scales
+
+    @property
+    def _half_width(self: Traced) -> Any:
+        return 0.5 * self.high - 0.5 * self.low
+
+    @property
+    def _log_half_width(self: Traced) -> Any:
+        return ops.log(self._half_width) if "low" in self.given else 0
+
+    def _stretched(self: Traced, unit: Expr) -> Expr:
+        return (0.5 * self.low + 0.5 * self.high) + self._half_width * unit
+
+    def _standardised(self: Traced, x: Expr) -> Expr:
+        bounded = "low" in self.given
+        u = 0.5 * ops.log_ratio(x - self.low, self.high - x) if bounded else atanh(x)
+        return self._in_scales(u - self.loc)
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        z = self._standardised(x)
+        log_slope = ops.log(x - self.low) + ops.log(self.high - x) - self._log_half_width
+        return -0.5 * z * z - log_slope - (self.log_scale + LOG_SQRT_2PI)
+
+    @fused
+    def cdf(self: Traced, x: Expr) -> Expr:
+        return ops.ndtr(self._standardised(x))
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return ops.log_ndtr(self._standardised(x))
+
+    @fused
+    def survival_function(self: Traced, x: Expr) -> Expr:
+        return ops.ndtr(-self._standardised(x))
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return ops.log_ndtr(-self._standardised(x))
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        return self._stretched(tanh(self.loc + self.scale * ops.ndtri(x)))
+
+    def _squashed(self: Traced, u: Expr) -> Expr:
+        unit = strictly_within(tanh(u), -1, 1)
+        if "low" not in self.given:
+            return unit
+        return strictly_within(self._stretched(unit), self.low, self.high)
+
+    @fused_property
+    def median(self: Traced) -> Expr:
+        """``loc``, squashed."""
+        return self._squashed(self.loc)
+
+    def _unsquashed(self: Traced, noise: Expr) -> Expr:
+        return ops.finite(self.loc + ops.weighted(noise, self.scale))
+
+    def _noise(self, shape: Shape, noise: Noise) -> Any:
+        return noise.normal(shape, self._parameters.dtype)
+
+    @fused
+    def _from_noise(self: Traced, noise: Expr) -> Expr:
+        return self._squashed(self._unsquashed(noise))
+
+    @fused
+    def _log_prob_from_noise(self: Traced, noise: Expr) -> Expr:
+        constant = self.log_scale + self._log_half_width + LOG_SQRT_2PI
+        return ops.finite(
+            -0.5 * noise * noise - log_sech_squared(self._unsquashed(noise)) - constant
+        )
+
+    def _before_squashing(self) -> Normal:
+        given = self._parameters.variables()
+        kept = {name: value for name, value in given.items() if name not in _DEFAULT_BOUNDS}
+        return Normal(**kept, validate_args=False)
+
+
+def _same_bound(p: TanhNormal, q: TanhNormal, name: str) -> bool:
+    given = [d._parameters.given.get(name) for d in (p, q)]
+    if given[0] is given[1] and not (p._parameters.selections or q._parameters.selections):
+        return True
+    # Plain numbers are compared where they are, so that a GPU need not be waited for.
+    bounds = [
+        _DEFAULT_BOUNDS[name]
+        if value is None
+        else (getattr(d, name) if d._parameters.selections else value).array
+        for d, value in zip((p, q), given, strict=True)
+    ]
+    if bounds[0] is bounds[1]:
+        return True
+    first, second = (
+        np.asarray(
+            b if isinstance(b, float) else chainer.backends.cuda.to_cpu(b), p._parameters.dtype
+        )
+        for b in bounds
+    )
+    return bool((first == second).all())
+
+
+@register_kl(TanhNormal, TanhNormal)
+def _kl(p: TanhNormal, q: TanhNormal) -> Variable:
+    shape = kl_shape(p, q)
+    if not all(_same_bound(p, q, name) for name in _DEFAULT_BOUNDS):
+        raise MissingKLError(
+            "the KL divergence from TanhNormal to TanhNormal is known only for equal bounds: "
+            "estimate it from samples"
+        )
+    return kl_divergence(p._before_squashing().expand(shape), q._before_squashing())
