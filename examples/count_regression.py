@@ -15,25 +15,25 @@ from statsmodels.datasets import randhie
 from statsmodels.discrete.discrete_model import NegativeBinomial
 
 import chainprob.distributions as D
-from chainprob import estimators, kl_divergence
+from chainprob import kl_divergence
+from chainprob.links import Trainable
 
 RANK, DRAWS = 4, 2
 
 
-class Posterior(chainer.Link):
-    def __init__(self, size: int) -> None:
+class Posterior(chainer.Chain):
+    def __init__(self, guess: np.ndarray) -> None:
         super().__init__()
+        factor, diagonal = np.random.normal(0, 0.01, (len(guess), RANK)), np.full(len(guess), 1e-3)
         with self.init_scope():
-            self.loc = chainer.Parameter(np.zeros(size))
-            self.cov_factor = chainer.Parameter(np.random.normal(0, 0.01, (size, RANK)))
-            self.log_cov_diag = chainer.Parameter(np.full(size, -8.0))
+            self.weights = Trainable(D.LowRankMultivariateNormal, guess, factor, diagonal)
             # A narrow Gamma's shape and scale can only move together. Its shape and mean need not.
             self.log_shape = chainer.Parameter(np.array(6.0))
             self.log_mean = chainer.Parameter(np.array(0.0))
 
     def forward(self) -> tuple[D.LowRankMultivariateNormal, D.Gamma]:
-        weights = D.LowRankMultivariateNormal(self.loc, self.cov_factor, F.exp(self.log_cov_diag))
-        return weights, D.Gamma(F.exp(self.log_shape), F.exp(self.log_mean - self.log_shape))
+        dispersion = D.Gamma(F.exp(self.log_shape), F.exp(self.log_mean - self.log_shape))
+        return self.weights(), dispersion
 
 
 def log_likelihood(weights, dispersion, x: np.ndarray, y: np.ndarray) -> chainer.Variable:
@@ -55,11 +55,12 @@ def main() -> None:
     inputs = ((data.exog - data.exog.mean()) / data.exog.std(ddof=0)).assign(constant=1.0)
     x, y = args.device.send((inputs.to_numpy(), data.endog.to_numpy()))
 
-    posterior = Posterior(x.shape[1]).to_device(args.device)
+    guess = np.append(np.zeros(data.exog.shape[1]), np.log(data.endog.mean()))
+    posterior = Posterior(guess).to_device(args.device)
     optimizer = chainer.optimizers.Adam(beta2=0.9).setup(posterior)
-    for log_width in posterior.log_cov_diag, posterior.log_shape:
+    for log_width in posterior.weights.raw_cov_diag, posterior.log_shape:
         log_width.update_rule.hyperparam.eta = 20  # logarithms need longer steps than weights
-    for step, rate in enumerate(np.geomspace(0.05, 0.0002, args.steps), 1):
+    for step, rate in enumerate(np.geomspace(0.02, 0.0002, args.steps), 1):
         optimizer.alpha = rate
         optimizer.update(lambda: -elbo(posterior, x, y))
         if step % max(1, args.steps // 10) == 0:

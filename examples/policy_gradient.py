@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 import chainprob.distributions as D
 from chainprob.estimators import score_function_surrogate
+from chainprob.links import DistributionHead
 
 TASK, EPISODES, HIDDEN, DISCOUNT = "CartPole-v1", 32, 32, 0.99
 TYPICAL = np.float32([1, 1, 0.1, 1])  # the size of each state variable; the angle is in radians
@@ -24,12 +25,11 @@ class Policy(chainer.Chain):
         super().__init__()
         with self.init_scope():
             self.hidden = L.Linear(4, HIDDEN)
-            self.output = L.Linear(HIDDEN, 2, initialW=0)
+            self.head = DistributionHead(D.Categorical, logit=[0, 0], in_size=HIDDEN)
 
     def forward(self, states: np.ndarray) -> D.Categorical:
-        axes = states.ndim - 1
-        hidden = F.tanh(self.hidden(self.device.send(states / TYPICAL), n_batch_axes=axes))
-        return D.Categorical(logit=self.output(hidden, n_batch_axes=axes))
+        x = self.device.send(states / TYPICAL)
+        return self.head(F.tanh(self.hidden(x, n_batch_axes=x.ndim - 1)))
 
 
 def play(policy: Policy, count: int) -> list[np.ndarray]:
