@@ -39,13 +39,18 @@ class VAE(chainer.Chain):
             self.decoder_hidden = L.Linear(size, HIDDEN)
             self.decoder_output = L.Linear(HIDDEN, PIXELS)
 
+    @property
+    def relaxed(self) -> bool:
+        """Relaxed bits serve for training only. The model is always judged on real ones."""
+        return self.latent == "relaxed" and chainer.config.train
+
     def code(self, h: chainer.Variable) -> D.Independent:
         """The estimators differentiate through draws if they can, else by the score function."""
         if self.latent == "normal":
             loc, log_scale = F.split_axis(h, 2, axis=-1)
             return D.Independent(D.Normal(loc, log_scale=log_scale), 1)
-        if self.latent == "relaxed" and chainer.config.train:
-            return D.Independent(D.RelaxedBernoulli(TEMPERATURE, logit=h), 1)
+        if self.relaxed:
+            return D.Independent(D.LogitRelaxedBernoulli(TEMPERATURE, logit=h), 1)
         return D.Independent(D.Bernoulli(logit=h), 1)
 
     def prior(self) -> D.Independent:
@@ -55,7 +60,8 @@ class VAE(chainer.Chain):
         return self.code(self.encoder(x))
 
     def likelihood(self, z: chainer.Variable) -> D.Independent:
-        hidden = F.relu(self.decoder_hidden(F.cast(z, np.float32), n_batch_axes=z.ndim - 1))
+        z = F.sigmoid(z) if self.relaxed else F.cast(z, np.float32)
+        hidden = F.relu(self.decoder_hidden(z, n_batch_axes=z.ndim - 1))
         logit = self.decoder_output(hidden, n_batch_axes=z.ndim - 1)
         return D.Independent(D.Bernoulli(logit=logit), 1)
 
