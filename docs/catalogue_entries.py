@@ -26,6 +26,12 @@ PUBLIC_MODULES = """
 constraints contraction distributions estimators functions links optimize testing transforms
 """
 
+# For the families whose docstrings give the density in words.
+DENSITIES = {
+    D.Delta: r"P(x) = \begin{cases} 1 & x = \text{value} \\ 0 & \text{elsewhere} \end{cases}",
+    D.Independent: r"p(x) = \prod_i p_i(x_i)",
+}
+
 
 def arguments(cls: type) -> list[str]:
     return [name for name in inspect.signature(cls).parameters if name != "validate_args"]
@@ -110,6 +116,8 @@ def plot(app, name: str) -> list[str]:
 def complete_family(app, what, name, cls, options, lines: list[str]) -> None:
     if what != "class" or cls not in FAMILIES:
         return
+    if cls in DENSITIES and not any(line.startswith(".. math::") for line in lines):
+        lines[2:2] = [f".. math:: {DENSITIES[cls]}", ""]
     for part, mark in ("density", ".. math::"), ("example", ">>>"):
         if not any(line.startswith(mark) for line in lines):
             logger.warning("%s has no %s in its docstring", cls.__name__, part)

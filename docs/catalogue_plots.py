@@ -56,6 +56,16 @@ def draws(d: chainprob.Distribution, count: int) -> np.ndarray:
     return d.sample(count, np.random.default_rng(0)).array
 
 
+def histogram(low: float, high: float) -> Painter:
+    """For a family with both a density and point masses."""
+
+    def paint(axes, d, style):
+        axes.hist(draws(d, 5000), np.linspace(low, high, 62), **style)
+        axes.set(xlabel="x", ylabel="count in 5000 draws")
+
+    return paint
+
+
 def cloud(first: tuple = (0,), second: tuple = (1,)) -> Painter:
     """Two entries of each draw."""
 
@@ -106,11 +116,14 @@ PLOTS: dict[str, tuple] = {
     "Binomial": (mass(0, 10), "10, p=0.2", "10, p=0.7"),
     "Categorical": (mass(0, 3), "[0.1, 0.2, 0.3, 0.4]", "logit=[1, 0, -inf, 0]"),
     "Cauchy": (density(-6, 6), "0, 1", "2, 0.5"),
+    "Censored": (histogram(-3, 3), "Normal(0, 1), -1, 1.5"),
     "Chisquare": (density(0, 14), "2", "3", "6"),
     "ContinuousBernoulli": (density(0, 1), "p=0.1", "p=0.5", "p=0.8"),
     "Delta": (mass(0, 4), "1", "3"),
     "Dirichlet": (cloud(), "[0.3, 0.3, 0.3]", "[20, 10, 5]"),
     "DirichletMultinomial": (counts, "10, [1, 1, 1]", "10, [20, 5, 5]"),
+    "Discretized": (mass(0, 10), "Logistic(5, 1)", "Logistic(8, 1.5), high=10"),
+    "ExpRelaxedOneHotCategorical": (cloud(), "0.5, [0.2, 0.3, 0.5]", "3, [0.2, 0.3, 0.5]"),
     "Exponential": (density(0, 4), "0.5", "2"),
     "FisherSnedecor": (density(0, 4), "5, 2", "20, 20"),
     "Gamma": (density(0, 10), "1, 2", "2, 1", "9, 0.5"),
@@ -120,6 +133,7 @@ PLOTS: dict[str, tuple] = {
     "HalfCauchy": (density(0, 6), "1", "2"),
     "HalfNormal": (density(0, 6), "1", "2"),
     "HiddenMarkovModel": (path, "[0, 0], 3 * eye(2), Normal([0, 5], 1), 100"),
+    "Hurdle": (mass(0, 10), "Poisson(4), p=0.3", "Poisson(1), p=0.05"),
     "Independent": (cloud(), "Normal([0, 0], [2, 0.5]), 1", "Uniform([1, 1], 3), 1"),
     "InverseGamma": (density(0, 3), "1, 1", "3, 1", "3, 3"),
     "InverseWishart": (cloud((0, 0), (0, 1)), "10, 7 * eye(2)", "40, 80 * eye(2)"),
@@ -133,23 +147,35 @@ PLOTS: dict[str, tuple] = {
     ),
     "LogNormal": (density(0, 4), "0, 1", "0, 0.25"),
     "Logistic": (density(-8, 10), "0, 1", "2, 2"),
+    "LogisticNormal": (cloud(), "[0, 0], 2", "[1, 1], 0.3"),
+    "LogitRelaxedBernoulli": (density(-10, 12), "0.5, p=0.7", "2, p=0.7"),
     "LowRankMultivariateNormal": (cloud(), "[0, 0], [[1], [2]], [0.1, 0.1]"),
+    "Masked": (density(-3, 3), "Normal(0, 1), True", "Normal(0, 1), False"),
     "MatrixNormal": (cloud((0, 0), (1, 0)), "0 * eye(2), [[1, -0.8], [-0.8, 1]], eye(2)"),
+    "Mixture": (density(-3, 5), "Categorical([0.3, 0.7]), [Uniform(-2, -1), Gamma(2, 0.7)]"),
+    "MixtureSameFamily": (density(-5, 6), "Categorical([0.3, 0.7]), Normal([-2, 2], 1)"),
     "Multinomial": (counts, "10, [0.2, 0.6, 0.2]", "10, [0.7, 0.1, 0.2]"),
     "MultivariateNormal": (cloud(), "[0, 0], [[1, 0.9], [0.9, 1]]", "[4, 0], eye(2)"),
     "MultivariateStudentT": (cloud(), "3, [0, 0], eye(2)", "30, [8, 0], eye(2)"),
     "NegativeBinomial": (mass(0, 15), "2, p=0.5", "10, p=0.6"),
     "Normal": (density(-5, 7), "0, 1", "2, 2", "-2, log_scale=-1"),
     "OneHotCategorical": (one_hot, "[0.2, 0.3, 0.5]", "logit=[1, 0, -1]"),
+    "OneHotCategoricalStraightThrough": (one_hot, "[0.2, 0.3, 0.5]", "logit=[1, 0, -1]"),
     "OrderedLogistic": (mass(0, 3), "-1, [-1, 0, 2]", "2, [-1, 0, 2]"),
     "Pareto": (density(0, 5), "1, 1", "2, 3"),
     "Poisson": (mass(0, 14), "1.5", "6"),
+    "RelaxedBernoulli": (density(0, 1, 4), "0.3, p=0.7", "1, p=0.7", "4, p=0.7"),
+    "RelaxedOneHotCategorical": (cloud(), "0.3, [0.2, 0.3, 0.5]", "4, [0.2, 0.3, 0.5]"),
     "StudentT": (density(-6, 6), "1", "3", "30"),
+    "TanhNormal": (density(-1, 1, 2.5), "0, 0.3", "0.5, 0.5", "0, 1.5"),
+    "TransformedDistribution": (density(0, 4), "Normal(0, 1), Exp()", "Normal(1, 1), Softplus()"),
+    "Truncated": (density(-3, 4), "Laplace(0, 1), -1, 2", "Cauchy(0, 1), low=1"),
     "TruncatedNormal": (density(-3, 4), "0, 1, -1, 2", "0, 1, 1, inf"),
     "Uniform": (density(-1, 4), "0, 1", "loc=0.5, scale=3"),
     "VonMises": (density(-np.pi, np.pi), "0, 1", "2.5, 4"),
     "Weibull": (density(0, 3), "1, 1", "1.5, 1", "5, 1"),
     "Wishart": (cloud((0, 0), (0, 1)), "3, eye(2)", "10, [[1, 0.8], [0.8, 1]]"),
+    "ZeroInflated": (mass(0, 10), "Poisson(4), p=0.3", "Poisson(1), p=0.05"),
 }
 
 

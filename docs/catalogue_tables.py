@@ -25,6 +25,10 @@ def defines(cls: type, method: str) -> bool:
     return getattr(cls, method, None) is not getattr(chainprob.Distribution, method, None)
 
 
+def wraps_another(cls: type) -> bool:
+    return not {"base", "components", "distribution"}.isdisjoint(inspect.signature(cls).parameters)
+
+
 def has_rule(p: type, q: type) -> bool:
     return any((first, second) in TABLE for first in p.__mro__ for second in q.__mro__)
 
@@ -34,8 +38,8 @@ def example(cls: type) -> Any:
     if not issubclass(cls, D.ElementwiseDistribution):
         return None
     arguments = inspect.signature(cls).parameters
-    chosen = {D.Normal: ["scale"], D.Uniform: ["low", "high"]}.get(cls, ["p"])
-    names = [n for n, a in arguments.items() if a.default is a.empty or n in chosen]
+    chosen = {D.Normal: ["scale"], D.TanhNormal: ["scale"], D.Uniform: ["low", "high"]}
+    names = [n for n, a in arguments.items() if a.default is a.empty or n in chosen.get(cls, ["p"])]
     return cls(**dict.fromkeys(names, 1), validate_args=False)
 
 
@@ -59,7 +63,7 @@ class FamilyTable(Table):
     def rows(self) -> list[list[str]]:
         rows = [["Family", "rsample", *METHODS[:-1], "enumerate"]]
         for cls in FAMILIES:
-            if cls is not D.Independent:
+            if not wraps_another(cls):
                 offered = [cls.has_rsample is True, *(defines(cls, m) for m in METHODS)]
                 rows.append([link(cls), *("yes" if has else "" for has in offered)])
         return rows
