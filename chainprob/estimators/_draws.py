@@ -26,7 +26,13 @@ def require_distribution(owner: str, name: str, value: Any) -> None:
 
 
 def draw_for_gradient(
-    owner: str, q: Any, count: int, rng: Any, gradient: str, padding: Shape = ()
+    owner: str,
+    q: Any,
+    count: int,
+    rng: Any,
+    gradient: str,
+    padding: Shape = (),
+    scored: bool = True,
 ) -> Draws:
     require_distribution(owner, "q", q)
     if not isinstance(count, numbers.Integral):
@@ -45,7 +51,7 @@ def draw_for_gradient(
         log_q = chainer.as_variable(q.log_prob(x))
     if not (chainer.config.enable_backprop and (x.requires_grad or log_q.requires_grad)):
         return Draws(x, log_q, False)
-    if gradient != "score" and carries_whole_gradient(q, x):
+    if gradient != "score" and carries_whole_gradient(q, x, scored):
         return Draws(x, log_q, False)
     if gradient == "pathwise":
         raise NotImplementedError(

@@ -60,7 +60,7 @@ def expectation(
     0.5 0.25
     """
     owner = "expectation"
-    x, log_q, by_score = draw_for_gradient(owner, q, num_samples, rng, gradient)
+    x, log_q, by_score = draw_for_gradient(owner, q, num_samples, rng, gradient, scored=False)
     value = _evaluate(owner, "f", f, x, log_q)
     log_q = _aligned(owner, "f's result", value, log_q)
     if by_score:

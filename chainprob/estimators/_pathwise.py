@@ -43,10 +43,16 @@ def _upstream(variable: Variable, stop: Container[int] = ()) -> Iterator[Any]:
                 stack.append(source)
 
 
-def carries_whole_gradient(q: chainer.Distribution, x: Variable) -> bool:
-    """Whether differentiating through ``x``, a draw from ``q``, is unbiased."""
+def carries_whole_gradient(q: chainer.Distribution, x: Variable, scored: bool) -> bool:
+    """Whether differentiating through ``x``, a draw from ``q``, is unbiased.
+
+    ``scored`` says that the estimate includes ``q.log_prob(x)``, which jumps at a censored bound.
+    """
     declared = getattr(q, "has_rsample", None)
     if declared is False or x.dtype.kind != "f" or not x.requires_grad:
+        return False
+    biased = (D.OneHotCategoricalStraightThrough, *[D.Censored] * scored)
+    if any(isinstance(part, biased) for part in _parts(q)):
         return False
     if declared:
         return True

@@ -13,7 +13,7 @@ from chainer import Parameter, Variable
 
 from chainprob._arrays import ArrayLike
 from chainprob.distributions._sequence_model import SequenceModel
-from chainprob.links._network import as_input, check_size
+from chainprob.links._network import Dense, as_input, check_size
 from chainprob.links._trainable import Trainable
 from chainprob.links._unconstrained import Unconstrained, declared_constraints
 
@@ -55,11 +55,11 @@ class DistributionHead(Trainable):
                 f"{self._title}: the input's axes would be taken for time; use a Trainable "
                 "with a head among its arguments"
             )
-        if not (self._driven or super()._takes_context()):
+        if not (self._driven or self._takes_context):
             raise ValueError(f"{self._title}: no argument depends on the input; use a Trainable")
         if in_size is not None:
             check_size(self._title, "in_size", in_size, 1)
-        self._padding = self._batch_padding()
+        self._takes_context, self._padding = True, self._batch_padding()
         with self.init_scope():
             for name in self._driven:
                 raw = getattr(self, f"raw_{name}")
@@ -82,10 +82,7 @@ class DistributionHead(Trainable):
             elif name in declared and value is not None and not isinstance(value, chainer.Link):
                 ndim = value.ndim if hasattr(value, "ndim") else np.ndim(value)
                 ranks[name] = ndim - declared[name].event_ndim
-        return {name: max(ranks.values()) - ranks[name] for name in self._driven}
-
-    def _takes_context(self) -> bool:
-        return True
+        return {name: max(self._batch_rank, *ranks.values()) - ranks[name] for name in self._driven}
 
     def _raw(self, name: str, context: ArrayLike) -> Variable:
         raw = super()._raw(name, context)
@@ -98,7 +95,7 @@ class DistributionHead(Trainable):
         if weights.array is None:
             weights.initialize((raw.size, in_size))
         rows = F.reshape(h, (math.prod(leading), in_size))
-        outputs = F.linear(rows, weights, F.reshape(raw, (raw.size,)))
+        (outputs,) = Dense().apply((rows, weights, F.reshape(raw, (raw.size,))))
         return F.reshape(outputs, (*leading, *(1,) * self._padding[name], *raw.shape))
 
 

@@ -109,17 +109,25 @@ def _bare_arrays(value: Any) -> Iterator[Any]:
 class Holding(chainer.Chain):
     """Keeps a dict of nested values in step with the Links and Parameters registered from it."""
 
-    def _hold(self, held: dict[str, Any]) -> None:
-        found = {"/".join(path): item for path, item in contents(held) if is_registered(item)}
+    _held: dict[str, Any]
+
+    def _found(self) -> dict[str, Any]:
+        return {"/".join(path): item for path, item in contents(self._held) if is_registered(item)}
+
+    def _register(self) -> None:
+        found = self._found()
         for name in found:
             if hasattr(self, name):
                 raise ValueError(
                     f"{type(self).__name__}: the argument name {name!r} is taken by the Link itself"
                 )
-        self._held = held
         with self.init_scope():
             for name, item in found.items():
                 setattr(self, name, item)
+        for parameter in self.params(include_uninit=False):
+            if not callable(parameter.initializer):  # copy("init") fails on one made from an array
+                start = cuda.to_cpu(parameter.array).copy()
+                parameter.initializer = chainer.initializers.Constant(start, start.dtype)
 
     def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
         # An optimizer would update a tied Parameter once for each time that it appeared.
@@ -153,8 +161,7 @@ class Holding(chainer.Chain):
         other.name = None
         if mode == "init":
             for parameter in other.params(include_uninit=False):
-                if callable(parameter.initializer):  # one made from an array has nothing to redo
-                    parameter.initialize(parameter.shape)
+                parameter.initialize(parameter.shape)
         return other
 
     def device_resident_accept(self, visitor: Any) -> None:

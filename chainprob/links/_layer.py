@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chainer
@@ -105,13 +105,9 @@ class FlowLayer(chainer.Chain, Transform):
         y, log_det = self._map_rows(_rows(x, batch), context, inverse)
         return F.reshape(y, (*batch, self.dim)), F.reshape(log_det, batch)
 
-    @property
-    def printable_specs(self) -> Iterator[tuple[str, Any]]:
-        return ((name, getattr(self, name)) for name in ("dim", "hidden", "flip", "context_size"))
-
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
-        return f"{type(self).__name__}({shown})"
+        names = "dim", "hidden", "flip", "context_size"
+        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)}' for n in names)})"
 
 
 def _rows(x: Variable, batch: Shape) -> Variable:

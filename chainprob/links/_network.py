@@ -15,6 +15,8 @@ from chainer import Variable, initializers
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.functions._elementwise import node_for
+from chainprob.functions._node import Node
+from chainprob.functions._sequences._steps import quietly_on
 from chainprob.kernels import Expr, formula, ops
 from chainprob.transforms._placement import with_dtype
 
@@ -37,9 +39,54 @@ def as_input(owner: str, name: str, x: ArrayLike, weights: Variable, size: int |
     return with_dtype(_arrays.as_float(given, weights.dtype, device), weights.dtype)
 
 
+class Dense(Node):
+    """``x @ (W * mask).T + b`` for a matrix ``x``, with one node in each direction."""
+
+    input_names = ("x", "W", "b")
+
+    def __init__(self, mask: Any = None) -> None:
+        self.mask = mask
+
+    def _masked(self, weights: Any) -> Any:
+        return weights if self.mask is None else weights * self.mask
+
+    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
+        self.keep_inputs(inputs)
+        x, weights, biases = inputs
+        with quietly_on(x):
+            return (x @ self._masked(weights).T + biases,)
+
+    def backward(self, indexes: tuple[int, ...], upstream: Sequence[Variable]) -> list[Variable]:
+        x, weights, _ = self.kept_inputs()
+        (g,), xp = upstream, x.xp
+        with quietly_on(x.array):
+            # The same expressions serve Variables, for higher derivatives, and bare arrays.
+            total = F.sum if chainer.config.enable_backprop else xp.sum
+            if not chainer.config.enable_backprop:
+                x, weights, g = x.array, weights.array, g.array
+            rules = (
+                lambda: g @ self._masked(weights),
+                lambda: self._masked(g.T @ x),
+                lambda: total(g, axis=0),
+            )
+            return [chainer.as_variable(rules[index]()) for index in indexes]
+
+
+@formula
+def _gate(x: Expr) -> Expr:
+    """The sigmoid, without the care for its far tail that would triple the cost."""
+    return 1 / (1 + ops.exp(-x))
+
+
+_gate.partials(lambda x: _gate(x) * (1 - _gate(x)))
+
+
 @formula
 def _silu(x: Expr) -> Expr:
-    return x * ops.sigmoid(x)
+    return x * _gate(x)
+
+
+_silu.partials(lambda x: _gate(x) * (1 + x * (1 - _gate(x))))
 
 
 @formula
@@ -82,7 +129,7 @@ class Network(chainer.ChainList):
         for depth, layer in enumerate(self):
             if depth:
                 h = self.activation(h) if self.activation else node_for(_silu).over([h])
-            h = F.linear(h, layer.W * self.masks[depth], layer.b) if self.masks else layer(h)
+            (h,) = Dense(self.masks[depth] if self.masks else None).apply((h, layer.W, layer.b))
         return h
 
 

@@ -47,6 +47,31 @@ def declared_constraints(family: Any, arguments: Mapping[str, Any]) -> dict[str,
     return declared
 
 
+def _is_built_in(family: Any) -> bool:
+    bases = getattr(family, "__mro__", ())
+    return any(
+        getattr(D, base.__name__, None) is base
+        for base in bases
+        if base is not D.ElementwiseDistribution
+    )
+
+
+def settings(family: Any) -> list[str]:
+    """The continuous arguments that describe the data or the method, and are not usually learnt."""
+    if not _is_built_in(family) or issubclass(family, D.Uniform):
+        return []
+    return [
+        n for n in ("low", "high", "width", "temperature") if n in declared_constraints(family, {})
+    ]
+
+
+def ordered_pair(family: Any) -> tuple[str, str]:
+    """The names of two arguments of which the first must stay below the second."""
+    return getattr(family, "ordered", None) or (
+        ("low", "high") if "low" in settings(family) else ("", "")
+    )
+
+
 class Unconstrained(Holder):
     """Maps the reals onto an argument's constraint. Its infinite entries stay where they are.
 
