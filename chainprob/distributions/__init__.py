@@ -1,7 +1,12 @@
 """The families. ``import chainprob.distributions as D`` replaces Chainer's module."""
 
-# Importing these three registers their rules.
-from chainprob.distributions import _cross_family_kl, _infinite_kl, _multivariate_kl  # noqa: F401
+# Importing these registers their rules.
+from chainprob.distributions import (  # noqa: F401
+    _cross_family_kl,
+    _domain_transforms,
+    _infinite_kl,
+    _multivariate_kl,
+)
 from chainprob.distributions._fused import ElementwiseDistribution, fused, fused_kl, fused_property
 from chainprob.distributions._parametric import parameter
 from chainprob.distributions.bernoulli import Bernoulli

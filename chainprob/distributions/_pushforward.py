@@ -13,19 +13,21 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike
 from chainprob._cache import reachable
 from chainprob.constraints import Constraint, Interval
 from chainprob.distributions._parameters import ParameterSet
 from chainprob.distributions._parametric import Parametric
+from chainprob.distributions.delta import Delta
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.kernels._formula import frozen
 from chainprob.kernels._layout import Shape
-from chainprob.transforms import Abs, Compose, Transform, _supports, transform_to
+from chainprob.transforms import Abs, Compose, Transform, _supports
 from chainprob.transforms._base import negative
 from chainprob.transforms._compose import with_log_det
-from chainprob.transforms._declared import declared_support, innermost
+from chainprob.transforms._declared import declared_support, innermost, integers
 from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._members import screened
 from chainprob.transforms._placement import Place, own_variables
@@ -96,8 +98,9 @@ def _snapped(x: Expr, whole: Expr, y: Expr, image: Expr) -> Expr:
 
 
 @formula
-def _whole_below(x: Expr) -> Expr:
-    return -ops.floor(-x) - 1
+def _point_below(x: Expr, origin: Expr, step: Expr, slack: Expr) -> Expr:
+    """The last point of a lattice that is more than ``slack`` steps below ``x``."""
+    return origin - step * (ops.floor(slack - (x - origin) / step) + 1)
 
 
 @formula
@@ -117,8 +120,8 @@ def _complement(q: Expr) -> Expr:
 
 
 @formula
-def _past_a_tie(x: Expr, cdf: Expr, q: Expr, high: Expr) -> Expr:
-    return ops.where((cdf == q) & (x < high), x + 1, x)
+def _past_a_tie(x: Expr, cdf: Expr, q: Expr, step: Expr, high: Expr) -> Expr:
+    return ops.where((cdf == q) & (x < high), x + step, x)
 
 
 _OPPOSITE = {"cdf": "survival_function", "log_cdf": "log_survival_function"}
@@ -137,33 +140,56 @@ class Pushforward:
     ``supports[k]`` holds the values that enter transform ``k``, and the last one those that leave.
     """
 
-    def __init__(self, base: Any, chain: Compose, data: Variable | None = None) -> None:
+    def __init__(
+        self, base: Any, chain: Compose, counts: bool = False, data: Variable | None = None
+    ) -> None:
         self.base, self.place = _aligned(base, chain, data)
         self.chain, self.parts = chain, chain.parts
         self.declared = declared_support(self.base)
-        self.supports: list[Any] = [self.declared or constraints.real]
+        self.supports: list[Any] = [self.declared or (integers if counts else constraints.real)]
         self.discrete = self.supports[0].discrete
         self.known: list[bool] = []  # whether each image is exact, or only the codomain
         self.ranks = [len(base.event_shape)]
         for part in self.parts:
-            image = part._image(self.supports[-1], self.place)
-            self.known.append(image is not None)
+            support = _supports.hull(self.supports[-1])
+            image = part._image(support, self.place)
+            self.known.append(image is not None and support is self.supports[-1])
             self.supports.append(image or _supports.of_elements(part.codomain))
             self.ranks.append(self.ranks[-1] + part._ranks[1] - part._ranks[0])
 
     def check_domains(self, read_arrays: bool) -> None:
+        inner = innermost(self.base)
+        if not self.discrete and (isinstance(inner, Delta) or getattr(inner, "_has_atoms", False)):
+            raise ValueError(
+                f"{OWNER}: {type(inner).__name__} has a point mass on a continuous support, which "
+                "an inverse could round off; transform first, and add the point mass afterwards"
+            )
         for k, part in enumerate(self.parts):
             support = self.supports[k]
             unstated = self.declared is None and _supports.is_unbounded(support)
             if unstated or part._only_rearranges:
                 continue
-            if not _supports.fits(support, part.domain, self.place, read_arrays):
+            if not _supports.fits(_supports.hull(support), part.domain, self.place, read_arrays):
                 source = repr(self.parts[k - 1]) if k else type(self.base).__name__
                 shape = Compose(self.parts[:k]).forward_shape(self.base.event_shape)
                 raise ValueError(
                     f"{OWNER}: {part!r} is a map of {part.domain}, but {source} gives "
                     f"{_supports.with_rank(support, self.ranks[k])}, with shape {shape}"
                 )
+
+    def read(self, data: ArrayLike) -> Variable:
+        """Data in the distribution's dtype; for float16, in float32 if every step accepts that."""
+        widens = (
+            self.place.dtype == np.float16
+            and isinstance(innermost(self.base), Parametric)
+            and not (self.discrete or own_variables(self.chain))
+            and all(
+                type(held).__module__.startswith("chainprob.transforms.")
+                for _, held in reachable(self.chain)
+                if isinstance(held, Transform)
+            )
+        )
+        return (Place(np.dtype(np.float32), self.place.device) if widens else self.place).put(data)
 
     def _bounds(self, k: int) -> list[Variable]:
         return [self.place.put(bound) for bound in (self.supports[k].low, self.supports[k].high)]
@@ -241,7 +267,7 @@ class Pushforward:
         for k in reversed(range(len(self.parts) if count is None else count)):
             part = self.parts[k]
             allowed = part.codomain if self.discrete else self.supports[k + 1]
-            y, outside = screened(y, allowed, self.ranks[k + 1], part)
+            y, outside = screened(y, allowed, self.ranks[k + 1], part, self.place.dtype)
             masks.append(outside)
             if not part.bijective:
                 return self.combine(self._folded(y, k), total, masks, batch)
@@ -283,13 +309,25 @@ class Pushforward:
             return rising() if sign > 0 else falling()
         return node_for(_by_sign).over([self.place.put(sign), rising(), falling()])
 
+    def _lattice(self) -> list[Variable]:
+        """The origin and the step of a discrete base's values."""
+        lattice = getattr(self.supports[0], "lattice", (0, 1))
+        if lattice is None:
+            raise NotImplementedError(f"{OWNER} cannot reverse the order of {self.supports[0]}")
+        return [self.place.put(value) for value in lattice]
+
+    def _just_below(self, x: Variable) -> Variable:
+        """Where the base's cdf is the probability of a value below ``x``."""
+        if not self.discrete:
+            return x
+        slack = self.place.put(1e-3 if hasattr(self.supports[0], "width") else 0)
+        return node_for(_point_below).over([x, *self._lattice(), slack])
+
     def tail(self, method: str, y: Variable, batch: Shape) -> Variable:
         sign, last = self._monotone_sign(method), self.supports[-1]
         # Only a discrete distribution has mass on its lower bound.
-        within = Interval(last.low, last.high, "left" if self.discrete else "neither")
-        if self.discrete and _supports.is_fixed(last) and last.low == -INF:
-            within = Interval(last.low, last.high, "neither")
-        x, outside = screened(y, within, 0)
+        reaches = self.discrete and not (isinstance(last.low, float) and last.low == -INF)
+        x, outside = screened(y, Interval(last.low, last.high, "left" if reaches else "neither"), 0)
         inner = x
         for k in reversed(range(len(self.parts))):
             x = self._back(self.parts[k].inverse(x), x, k)
@@ -297,9 +335,7 @@ class Pushforward:
         value = self._either_way(
             sign,
             lambda: self._ask(method, x),
-            lambda: self._ask(
-                _OPPOSITE[method], node_for(_whole_below).over([x]) if self.discrete else x
-            ),
+            lambda: self._ask(_OPPOSITE[method], self._just_below(x)),
         )
         rest = [self.place.put(v) for v in (0 if outside is None else outside, last.high)]
         ends = map(self.place.put, _ENDS[method])
@@ -312,11 +348,12 @@ class Pushforward:
             if not self.discrete:
                 return x
             cdf = self.place.put(self._ask("cdf", x))
-            return node_for(_past_a_tie).over([x, cdf, rest, self._bounds(0)[1]])
+            high = self.place.put(getattr(self.supports[0], "high", INF))
+            return node_for(_past_a_tie).over([x, cdf, rest, self._lattice()[1], high])
 
         sign = self._monotone_sign("icdf")
         x = self._either_way(sign, lambda: self._ask("icdf", q), from_above)
-        return self.chain.forward(self.place.put(x))
+        return self.place.put(self.chain.forward(self.read(x)))
 
     def domain(self) -> Constraint:
         if (all(self.known) and not self.discrete) or not self.chain.bijective:
@@ -330,6 +367,9 @@ class Image(Constraint):
     def __init__(self, pushforward: Pushforward) -> None:
         self.pushforward = pushforward
         self.event_ndim, self.discrete = pushforward.ranks[-1], pushforward.discrete
+
+    low = property(lambda self: getattr(self.pushforward.supports[-1], "low", -INF))
+    high = property(lambda self: getattr(self.pushforward.supports[-1], "high", INF))
 
     def holds(self, x: Any) -> Any:
         of = self.pushforward
@@ -346,9 +386,3 @@ class Image(Constraint):
     def __repr__(self) -> str:
         of = self.pushforward
         return f"{_supports.with_rank(of.supports[0], of.ranks[0])} under {list(of.parts)}"
-
-
-@transform_to.register
-def _(constraint: Image) -> Transform:
-    of = constraint.pushforward
-    return Compose([transform_to(_supports.with_rank(of.supports[0], of.ranks[0])), of.chain])

@@ -16,6 +16,7 @@ from chainprob._batch_view import BatchView
 from chainprob._cache import CACHE, reachable
 from chainprob._distribution import Distribution, draw
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
+from chainprob.distributions._foreign import Adopted
 from chainprob.distributions._pushforward import Pushforward
 from chainprob.distributions._scored_noise import keeps_methods
 from chainprob.functions._elementwise import node_for
@@ -24,6 +25,8 @@ from chainprob.kernels._layout import Shape
 from chainprob.transforms import Compose, Transform
 from chainprob.transforms._base import negative
 from chainprob.transforms._compose import check_keeps_events, flattened, with_log_det
+from chainprob.transforms._declared import declared_support, innermost
+from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._placement import own_variables
 
 
@@ -82,7 +85,8 @@ class TransformedDistribution(Distribution):
         self._base: Any = base
         self._chain = Compose(parts)
         self._batch_shape, self._event_shape = self._find_shapes(shape)
-        pushforward = Pushforward(base, self._chain)
+        self._counts = _draws_whole_numbers(base)
+        pushforward = self._now()
         if validate_args is None:
             validate_args = pushforward.place.device is _arrays.CPU or chainer.is_debug()
         pushforward.check_domains(validate_args)
@@ -145,7 +149,7 @@ class TransformedDistribution(Distribution):
         return repr(self.domain)
 
     def _now(self, data: Variable | None = None) -> Pushforward:
-        return Pushforward(self._base, self._chain, data)
+        return Pushforward(self._base, self._chain, self._counts, data)
 
     def _meet(self, x: ArrayLike, method: str) -> tuple[Pushforward, Variable]:
         owner, event = f"{type(self).__name__}.{method}", self._event_shape
@@ -159,7 +163,7 @@ class TransformedDistribution(Distribution):
             raise ValueError(f"{owner}: x has shape {given.shape}, but the event shape is {event}")
         is_array = isinstance(given, Variable)
         pushforward = self._now(given if is_array else None)
-        y = pushforward.place.put(given if is_array else given.array)
+        y = pushforward.read(given if is_array else given.array)
         return pushforward, _broadcast(y, event)
 
     def log_prob(self, x: ArrayLike) -> Variable:
@@ -276,17 +280,40 @@ class TransformedDistribution(Distribution):
         return super()._expanded(shape) if self._adds_arrays() else self._with(self._base, shape)
 
     def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
-        rank = min(len(self._base.event_shape), len(self._event_shape))
-        per_member = self._chain.forward_shape(self._base.event_shape) != self._event_shape or any(
-            len(getattr(value, "shape", None) or ()) > rank for _, value in reachable(self._chain)
-        )
-        if per_member or self._adds_arrays():
+        event, parts = tuple(self._base.event_shape), []
+        for part in self.transforms:
+            if isinstance(part, ElementwiseTransform):
+                items = (*index, *[slice(None)] * len(event))
+                parts.append(part._selecting(self._batch_shape + event, items, len(event)))
+            elif _is_shared_by_the_batch(part, event):
+                parts.append(part)
+            else:
+                return super()._indexed(index, shape)
+            mapped = tuple(part.forward_shape(event))
+            event = mapped[len(mapped) - len(event) + part._ranks[0] - part._ranks[1] :]
+        if self._adds_arrays():
             return super()._indexed(index, shape)
-        return self._with(_with_batch_methods(self._base).expand(self._batch_shape)[index], shape)
+        other = self._with(_with_batch_methods(self._base).expand(self._batch_shape)[index], shape)
+        other._chain = Compose(parts)
+        return other
 
     def __repr__(self) -> str:
         batch = f", batch_shape={self._batch_shape}" if self._batch_shape else ""
         return f"{type(self).__name__}({self._base!r}, {list(self.transforms)}{batch})"
+
+
+def _draws_whole_numbers(base: Any) -> bool:
+    """Whether a base that states no support is discrete, as far as a few draws can tell."""
+    return declared_support(base) is None and Adopted(innermost(base)).domain.discrete
+
+
+def _is_shared_by_the_batch(part: Transform, event: Shape) -> bool:
+    """False if any array in ``part`` has axes enough to differ between members."""
+    held = (getattr(value, "array", value) for _, value in reachable(part))
+    wide = any(getattr(array, "ndim", 0) > len(event) for array in held)
+    return (
+        not wide and len(part.forward_shape(event)) == len(event) + part._ranks[1] - part._ranks[0]
+    )
 
 
 def _with_batch_methods(d: Any) -> Distribution:
@@ -309,7 +336,7 @@ def _same(a: Any, b: Any) -> bool:
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple):
         return len(a) == len(b) and all(map(_same, a, b))
-    return isinstance(a, int | float | str) and a == b
+    return isinstance(a, int | float | str | slice) and a == b
 
 
 @register_kl(TransformedDistribution, TransformedDistribution)

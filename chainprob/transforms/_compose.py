@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Iterator
 from typing import Any
@@ -84,6 +85,14 @@ class Compose(Transform):
 
     def __init__(self, transforms: Any = ()) -> None:
         self.parts = tuple(flattened(transforms, type(self).__name__))
+        changing = [part for part in self.parts if not part._only_rearranges]
+        for first, second in itertools.pairwise(changing):
+            gives, takes = first.codomain, second.domain
+            if first.bijective and second.bijective and not _supports.alike(gives, takes):
+                raise ValueError(
+                    f"{type(self).__name__}: {second!r} is a map of {takes}, of event rank "
+                    f"{takes.event_ndim}, but {first!r} gives {gives}, of rank {gives.event_ndim}"
+                )
 
     @property
     def _ranks(self) -> tuple[int, int]:

@@ -13,6 +13,8 @@ from chainprob.constraints import Constraint, Interval
 from chainprob.kernels._elementary import INF
 from chainprob.transforms import _supports
 
+integers = Interval(-INF, INF, "neither", integer=True)
+
 _CHAINER_SUPPORTS = {
     "Bernoulli": lambda d: constraints.binary,
     "Beta": lambda d: _supports.open_unit_interval,
@@ -45,7 +47,7 @@ def declared_support(d: Any) -> Constraint | None:
         support = declared_support(d.base)
         # A view leaves bounds that are arrays in the layout of the whole batch.
         if isinstance(support, Interval) and (np.ndim(support.low) or np.ndim(support.high)):
-            return Interval(-INF, INF, "neither", integer=True) if support.discrete else None
+            return integers if support.discrete else None
         return support
     if getattr(type(d), "domain", Distribution.domain) is not Distribution.domain:
         return _supports.of_elements(d.domain)

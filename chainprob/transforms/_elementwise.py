@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -29,6 +30,9 @@ class ElementwiseTransform(Transform):
     _given: Mapping[str, Any] = {}
     """Variables, and as plain arrays the Python numbers, which adopt the dtype of the data."""
 
+    _selections: tuple[tuple[Shape, tuple[Any, ...], int], ...] = ()
+    """Indexing that is done on demand, so that a slice follows the Parameters it came from."""
+
     def _hold(self, parameters: Mapping[str, ArrayLike], validate_args: bool | None) -> None:
         owner = type(self).__name__
         given = {name: _arrays.read(v, f"{owner}: {name}") for name, v in parameters.items()}
@@ -49,7 +53,23 @@ class ElementwiseTransform(Transform):
                 )
 
     def _parameters(self) -> dict[str, _arrays.Given]:
-        return {k: v if isinstance(v, Variable) else Literal(v) for k, v in self._given.items()}
+        selected = {name: self._selected(value) for name, value in self._given.items()}
+        return {k: v if isinstance(v, Variable) else Literal(v) for k, v in selected.items()}
+
+    def _selected(self, value: Any) -> Any:
+        module = chainer.functions if isinstance(value, Variable) else np
+        for shape, index, event_ndim in self._selections:
+            if value.ndim > event_ndim:
+                value = module.broadcast_to(value, shape)[index]
+        return value if isinstance(value, Variable) else np.asarray(value)
+
+    def _selecting(self, shape: Shape, index: tuple[Any, ...], event_ndim: int) -> Transform:
+        """This map for the part of a batch that ``index`` takes from values of ``shape``."""
+        if all(value.ndim <= event_ndim for value in self._given.values()):
+            return self
+        other = copy.copy(self)
+        other._selections = (*self._selections, (shape, index, event_ndim))
+        return other
 
     def _parameter(self, name: str) -> Variable:
         owner, given = type(self).__name__, self._parameters()
@@ -58,7 +78,7 @@ class ElementwiseTransform(Transform):
         return _arrays.as_float(given[name], dtype, device)
 
     def _sign_of(self, name: str) -> Any:
-        array = getattr(self._given[name], "array", self._given[name])
+        array = self._parameters()[name].array
         with chainer.backends.cuda.get_device_from_array(array):
             rises = array > 0
             if isinstance(array, np.ndarray) and (rises.all() or not rises.any()):
@@ -91,12 +111,12 @@ class ElementwiseTransform(Transform):
         return self.inverse(y), self._apply(self._inverse_log_det, y)
 
     def forward_shape(self, shape: Shape) -> Shape:
-        shapes = {name: value.shape for name, value in self._given.items()}
+        shapes = {name: value.shape for name, value in self._parameters().items()}
         return _arrays.broadcast_shape(type(self).__name__, {"value": tuple(shape), **shapes})
 
     def inverse_shape(self, shape: Shape) -> Shape:
         return self.forward_shape(shape)
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={summarise(value)}" for name, value in self._given.items())
+        shown = ", ".join(f"{k}={summarise(v.array)}" for k, v in self._parameters().items())
         return f"{type(self).__name__}({shown})"

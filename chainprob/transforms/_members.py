@@ -8,15 +8,26 @@ import chainer
 import numpy as np
 from chainer import Variable
 
+from chainprob import constraints
 from chainprob.constraints import Constraint, Interval
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._layout import Shape
+from chainprob.kernels._run import cast
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._placement import Place
 from chainprob.transforms._registry import transform_to
 from chainprob.transforms._scalars import into_interval
+
+_SUMMING = tuple(
+    map(type, [constraints.simplex, constraints.log_simplex, constraints.corr_cholesky])
+)
+
+
+@formula
+def _end_or_zero(low: Expr, high: Expr) -> Expr:
+    return ops.where(ops.isinf(low), ops.where(ops.isinf(high), 0, high), low)
 
 
 def member_of(constraint: Constraint, event: Shape, place: Place) -> Variable | None:
@@ -24,7 +35,7 @@ def member_of(constraint: Constraint, event: Shape, place: Place) -> Variable | 
     inner = _supports.of_elements(constraint)
     if isinstance(inner, Interval):
         if inner.discrete:
-            return place.put(inner.low)
+            return node_for(_end_or_zero).over([place.put(inner.low), place.put(inner.high)])
         return node_for(into_interval).over([place.put(v) for v in (0, inner.low, inner.high)])
     if hasattr(inner, "_member"):
         return inner._member(event, place)
@@ -47,15 +58,21 @@ def _replaced(x: Expr, outside: Expr, member: Expr) -> Expr:
 
 
 def screened(
-    x: Variable, allowed: Constraint, ndim: int, source: Transform | None = None
+    x: Variable,
+    allowed: Constraint,
+    ndim: int,
+    source: Transform | None = None,
+    rounded: Any = None,
 ) -> tuple[Variable, Any]:
     """Return ``x`` with the events outside ``allowed`` replaced, and a mask of them or None.
 
-    Events with NaN stay. ``source`` is a transform whose outputs are allowed.
+    Events with NaN stay. ``source`` is a transform whose outputs are allowed, and ``rounded`` a
+    dtype whose rounding a sum to 1 may carry.
     """
     inner = _supports.of_elements(allowed)
     with chainer.backends.cuda.get_device_from_array(x.array), np.errstate(all="ignore"):
-        inside = _supports.all_over(inner.holds(x.array), ndim - inner.event_ndim)
+        tested = cast(x.array, rounded) if rounded and isinstance(inner, _SUMMING) else x.array
+        inside = _supports.all_over(inner.holds(tested), ndim - inner.event_ndim)
         if x.xp is np and inside.all():
             return x, None
         outside = x.xp.asarray(~inside & _supports.all_over(x.array == x.array, ndim))

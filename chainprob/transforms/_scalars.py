@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
@@ -14,7 +15,8 @@ from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.transforms._base import Inverse, Transform
 from chainprob.transforms._elementwise import ElementwiseTransform
-from chainprob.transforms._supports import open_range, open_unit_interval
+from chainprob.transforms._placement import Place
+from chainprob.transforms._supports import is_fixed, open_range, open_unit_interval
 
 
 class _Nonzero(constraints.Constraint):
@@ -164,6 +166,10 @@ class Power(ElementwiseTransform):
 
     exponent = property(lambda self: self._parameter("exponent"), doc="The power.")
     sign: Any = property(lambda self: self._sign_of("exponent"))
+
+    def _image(self, support: Any, place: Place) -> constraints.Constraint | None:
+        above_zero = is_fixed(support) and support.low == 0 and support.closed == "neither"
+        return support if above_zero and support.high == INF else super()._image(support, place)
 
 
 @formula
@@ -322,4 +328,9 @@ class IntoInterval(ElementwiseTransform):
 
     def __init__(self, interval: constraints.Interval) -> None:
         self._hold({"low": interval.low, "high": interval.high}, False)
-        self.codomain = interval
+
+    @property
+    def codomain(self) -> constraints.Constraint:  # type: ignore[override]
+        arrays = (given.array for given in self._parameters().values())
+        low, high = (a.item() if isinstance(a, np.ndarray) and not a.ndim else a for a in arrays)
+        return constraints.Interval(low, high, "neither")

@@ -35,6 +35,13 @@ def with_rank(constraint: Constraint, ndim: int) -> Constraint:
     return constraints.Independent(inner, extra) if extra else inner
 
 
+def hull(constraint: Any) -> Constraint:
+    """The interval around a set of scalars that knows its bounds; any other set as it is."""
+    if isinstance(constraint, Interval) or constraint.event_ndim or not hasattr(constraint, "low"):
+        return constraint
+    return Interval(constraint.low, constraint.high)
+
+
 def is_fixed(constraint: Constraint) -> bool:
     """Whether it is an interval between two Python numbers."""
     return isinstance(constraint, Interval) and all(
@@ -61,12 +68,18 @@ def covers(support: Constraint, domain: Constraint) -> bool:
     return is_unbounded(mine) or (is_thin(mine) and type(mine) is type(theirs))
 
 
+def alike(first: Constraint, second: Constraint) -> bool:
+    """False if the two are known to differ in dimension, so that no Jacobian links them."""
+    pair = of_elements(first), of_elements(second)
+    known = all(isinstance(c, (Interval, *_THIN)) for c in pair)
+    return not (known and any(map(is_thin, pair))) or type(pair[0]) is type(pair[1])
+
+
 def fits(support: Constraint, domain: Constraint, place: Place, read_arrays: bool) -> bool:
     """False if ``support`` is known to leave ``domain``, or to have fewer dimensions."""
     mine, theirs = of_elements(support), of_elements(domain)
-    if is_thin(mine) or is_thin(theirs):
-        unknown = not all(isinstance(c, (Interval, *_THIN)) for c in (mine, theirs))
-        return unknown or type(mine) is type(theirs)
+    if not alike(mine, theirs):
+        return False
     if isinstance(theirs, type(constraints.increasing)):
         return not isinstance(mine, Interval)
     if not (isinstance(mine, Interval) and isinstance(theirs, Interval)):

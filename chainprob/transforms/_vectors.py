@@ -113,7 +113,7 @@ def _log_stick_piece(x: Expr, later: Expr, log_left: Expr) -> Expr:
 
 @formula
 def _stick_breaking_inverse(y: Expr, rest: Expr, later: Expr) -> Expr:
-    return ops.where(y == 0, -INF, ops.log_ratio(y * later, rest))
+    return ops.where(later == 0, 0, ops.where(y == 0, -INF, ops.log_ratio(y * later, rest)))
 
 
 class StickBreaking(_OfVectors):
