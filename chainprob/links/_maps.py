@@ -176,7 +176,8 @@ class SplineMap:
         self.num_bins = check_size(owner, "num_bins", num_bins, 2)
         if not (isinstance(bound, numbers.Real) and 0 < bound < np.inf):
             raise ValueError(f"{owner}: bound must be a positive finite number, not {bound!r}")
-        self.bound, self.size = float(bound), 3 * self.num_bins - 1
+        self.bound: float = float(bound)
+        self.size: int = 3 * self.num_bins - 1
 
     def __call__(self, x: Variable, raw: Variable, inverse: bool) -> tuple[Variable, Variable]:
         positive = node_for(_spline_positive).over([raw])

@@ -131,7 +131,7 @@ class Trainable(Holding):
             bound = signature.bind_partial(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{self._title}: {error}") from None
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, value in bound.items():
             kind = signature.parameters[name].kind
             if kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.POSITIONAL_ONLY):
@@ -243,7 +243,8 @@ class Trainable(Holding):
         on_host = self.xp is np
         if not on_host:
             settle_numbers(self._held, self.device)
-        arguments, made = dict(extra), {}
+        arguments = dict(extra)
+        made: dict[int, Any] = {}
         for name, value in self._held.items():
             if name in extra:
                 continue

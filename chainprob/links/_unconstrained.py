@@ -16,6 +16,7 @@ from chainprob.distributions._parameters import _complaint
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, formula, ops
 from chainprob.transforms import Transform, transform_to
+from chainprob.transforms._placement import with_dtype
 
 
 @formula
@@ -40,7 +41,7 @@ def declared_constraints(family: Any, arguments: Mapping[str, Any]) -> dict[str,
     declared = dict(getattr(family, "arg_constraints", {}))
     if isinstance(family, type) and issubclass(family, D.Wishart | D.InverseWishart):
         for name in ("scale_matrix", "scale_tril"):
-            scale = arguments.get(name)
+            scale: Any = arguments.get(name)
             shape = scale.shape if hasattr(scale, "shape") else np.shape(scale)
             if shape:
                 declared["df"] = constraints.Interval(shape[-1] - 1.0, np.inf, "neither")
@@ -122,5 +123,5 @@ class Unconstrained(Holder):
         if self.bound:
             value = node_for(_above if self.bound[1] > 0 else _below).over([raw, edge])
         else:
-            value = self.transform(raw)
+            value = with_dtype(self.transform(raw), raw.dtype)
         return value if self.pinned is None else node_for(_pin).over([value, self.pinned])

@@ -254,10 +254,11 @@ def test_other_peoples_classes_and_functions():
 
 
 def test_a_transform_or_constraint_of_ones_own():
-    chosen = {"scale": transforms.Softplus(), "loc": constraints.Interval(-1, 1)}
+    chosen = {"scale": transforms.Softplus(), "loc": constraints.Interval(np.array(-1.0), 1)}
     link = Trainable(D.Normal, 0.5, 2, constraints=chosen)
     assert link.raw_scale.item() == pytest.approx(np.log(np.expm1(2)))
     assert link.raw_loc.item() == pytest.approx(np.log(3))
+    assert link().loc.dtype == np.float32
 
 
 def test_arguments_given_at_the_call():
