@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import chainer
 import numpy as np
@@ -12,10 +11,11 @@ from chainer.backends import cuda
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._domains import FLOAT64, Grid, bounds_of
+from chainprob.distributions._domains import FLOAT64, bounds_of
+from chainprob.distributions._foreign import adopted
 from chainprob.distributions._parametric import parameter
 from chainprob.distributions._univariate import Univariate, at_index, first_index
-from chainprob.functions._sequences._steps import convert, quietly_on
+from chainprob.functions._sequences._steps import quietly_on
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 
@@ -47,6 +47,8 @@ class Bounded(Univariate):
         validate_args: bool | None = None,
     ) -> None:
         bounds = {"low": -INF if low is None else low, "high": INF if high is None else high}
+        if isinstance(base, chainer.Distribution) and adopted(base).domain.discrete:
+            self._counts = set(bounds)  # type: ignore[misc]
         super().__init__(base, bounds, validate_args)
 
     def _validate(self) -> None:
@@ -62,22 +64,9 @@ class Bounded(Univariate):
                     f"within pi of its mean, but are not{at_index(index)}"
                 )
 
-    def _comparable(self, x: Variable) -> Variable:
-        """``x``, such that it equals a bound that was written as the same number."""
-        domain = self._part("base").domain
-        if isinstance(domain, Grid):
-            return Variable(domain.snap(x.array), requires_grad=False)
-        if domain.discrete:
-            return Variable(x.array, requires_grad=False)
-        return convert(x, self._dtype) if x.dtype.kind == "f" else x
-
     @property
     def _bounds(self) -> tuple[Variable, Variable]:
         return self._comparable(self.low), self._comparable(self.high)
-
-    def _meet_bounds(self, x: ArrayLike, method: str) -> tuple[Any, Variable]:
-        d, x = self._meet(x, method)
-        return d, d._comparable(x)
 
     def _finished(self, moment: Variable, wanted: str) -> Variable:
         """No finite sum shows that a tail is too heavy, but the base's own moment does."""

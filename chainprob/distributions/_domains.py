@@ -67,9 +67,8 @@ class Union(Constraint):
 
     def _hull(self, side: int, name: str) -> Any:
         bound = _extreme(f"{name}imum", *(bounds_of(member)[side] for member in self.members))
-        return (
-            getattr(bound, name)(axis=-1) if self.stacked and getattr(bound, "ndim", 0) else bound
-        )
+        is_stacked = self.stacked and len(getattr(bound, "shape", ())) > 0
+        return getattr(bound, name)(axis=-1) if is_stacked else bound
 
     low = property(lambda self: self._hull(0, "min"))
     high = property(lambda self: self._hull(1, "max"))
@@ -127,6 +126,11 @@ class Bins(NamedTuple):
     def centre(self, index: Expr) -> Expr:
         return self.origin + ops.weighted(index, self.width)
 
+    def value(self, index: Expr) -> Expr:
+        """A centre, in which a 0 is exact."""
+        centre = self.centre(index)
+        return ops.where(abs(centre) <= self.tolerance(centre) * self.width, 0, centre)
+
     def tolerance(self, x: Expr) -> Expr:
         """How far from a centre, in bins, rounding can have put ``x``."""
         return frozen(ops.clip(2 * self.eps * (abs(x) + abs(self.origin)) / self.width, 1e-3, 0.3))
@@ -159,7 +163,7 @@ def _on_grid(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
 @formula
 def _snap_to_grid(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
     bins = Bins(width, low, high, eps)
-    return ops.where(bins.is_centre(x), bins.centre(bins.nearest(x)), x)
+    return ops.where(bins.is_centre(x), bins.value(bins.nearest(x)), x)
 
 
 class Grid(Interval):
@@ -169,16 +173,12 @@ class Grid(Interval):
         super().__init__(low, high, integer=True)
         self.width, self.eps = width, eps
 
-    def _apply(self, rule: Any, x: Any) -> Any:
+    def apply(self, rule: Any, x: Any) -> Any:
         operands = x, self.width, self.low, self.high, self.eps
         return node_for(rule).over(operands, dtype=FLOAT64).array
 
     def holds(self, x: Any) -> Any:
-        return self._apply(_on_grid, x) != 0
-
-    def snap(self, x: Any) -> Any:
-        """``x`` in float64, with values that stand for one centre made equal."""
-        return self._apply(_snap_to_grid, x)
+        return self.apply(_on_grid, x) != 0
 
     @property
     def lattice(self) -> Lattice:
@@ -188,3 +188,21 @@ class Grid(Interval):
 
     def __repr__(self) -> str:
         return f"numbers {self.width} apart in [{self.low}, {self.high}]"
+
+
+def snapped(domain: Constraint, x: Any) -> Any:
+    """An array in which the values that stand for one centre of a grid are made equal."""
+    if isinstance(domain, Grid):
+        return domain.apply(_snap_to_grid, x)
+    if isinstance(domain, Within):
+        return snapped(domain.base, x)
+    if not isinstance(domain, Union):
+        return x
+    xp, moved = chainer.backend.get_array_module(x), x
+    given = x[..., None] if domain.stacked else x
+    for member in domain.members:
+        if (found := snapped(member, given)) is not given:
+            found = xp.where(found != given, found, -INF)
+            found = found.max(axis=-1) if domain.stacked else found
+            moved = xp.where(found > -INF, found, moved)
+    return moved

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
@@ -20,15 +21,14 @@ from chainprob.distributions._parametric import Parametric
 from chainprob.distributions.independent import Independent
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._log_space import safe_log
-from chainprob.functions._sequences._steps import quietly_on
-from chainprob.kernels import Expr, formula, ops
+from chainprob.functions._sequences._steps import _kept_where, quietly_on
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.kernels._layout import Shape
 
 _INTEGERS = constraints.Interval(-math.inf, math.inf, "neither", integer=True)
 _SUPPORTS = {
     "real": constraints.real,
-    "positive": constraints.nonnegative,
+    "positive": constraints.positive,
     "[0, 1]": constraints.unit_interval,
     "{0, 1}": constraints.binary,
     "non negative integer": constraints.count,
@@ -38,14 +38,9 @@ _PROBES = 32
 _WHOLE_BY_ROUNDING = 2.0**20
 
 
-@formula
-def _chosen(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
-    return ops.where(condition != 0, if_true, if_false)
-
-
 def choose(condition: Any, if_true: Any, if_false: Any, dtype: np.dtype) -> Variable:
     """``where``, whose branch not taken reaches neither the value nor any gradient."""
-    return node_for(_chosen).over((condition, if_true, if_false), dtype=dtype)
+    return node_for(_kept_where).over((if_true, condition, if_false), dtype=dtype)
 
 
 def filled(x: Variable, kept: Any, filler: Any) -> Variable:
@@ -54,6 +49,11 @@ def filled(x: Variable, kept: Any, filler: Any) -> Variable:
         return choose(kept, x, filler, x.dtype)
     with quietly_on(x.array) as xp:
         return Variable(xp.where(kept != 0, x.array, filler), requires_grad=False)
+
+
+def _surely_all(condition: Any) -> bool:
+    """False on a GPU, where looking would wait for the device."""
+    return isinstance(condition, np.ndarray | np.bool_) and bool(condition.all())
 
 
 def first_array(part: Any) -> Variable | None:
@@ -110,7 +110,7 @@ class Adopted(Distribution):
     def domain(self) -> constraints.Constraint:
         """The declared one, or what ``support`` or else a few draws reveal."""
         base = self.base
-        if getattr(type(base), "domain", Distribution.domain) is not Distribution.domain:
+        if inspect.getattr_static(base, "domain", Distribution.domain) is not Distribution.domain:
             return base.domain
         if self.event_shape:
             return super().domain
@@ -166,15 +166,27 @@ class Adopted(Distribution):
         except NotImplementedError as error:
             raise (error if str(error) else self._lacks(method)) from None
 
-    def _within(self, method: str, x: Variable, inside: Any, otherwise: Any) -> Variable:
-        """``method`` where ``inside`` holds, and ``otherwise`` elsewhere."""
-        if isinstance(inside, np.ndarray | np.bool_) and inside.all():
+    def _call_where(self, method: str, x: Variable, inside: Any, otherwise: Any) -> Variable:
+        """``method`` where ``inside`` holds, and the constants ``otherwise`` elsewhere."""
+        if _surely_all(inside):
             return self._call(method, x)
         with quietly_on(x.array) as xp:
-            kept = xp.asarray(inside).reshape(inside.shape + (1,) * len(self.event_shape))
+            inside = xp.asarray(inside)
+            kept = inside.reshape(inside.shape + (1,) * len(self.event_shape))
             filler = self._points(1).reshape(self.batch_shape + self.event_shape)
             value = self._call(method, filled(x, kept, filler))
-            return choose(xp.asarray(inside), value, xp.asarray(otherwise), value.dtype)
+            return choose(inside, value, xp.asarray(otherwise), value.dtype)
+
+    def _within(self, method: str, x: Variable, inside: Any, otherwise: Any) -> Variable:
+        """The same, and a result that is not finite has a gradient of 0 where it would be NaN."""
+        value = self._call_where(method, x, inside, otherwise)
+        if not (value.requires_grad and chainer.config.enable_backprop):
+            return value
+        with quietly_on(x.array) as xp:
+            finite = xp.isfinite(value.array)
+            if _surely_all(finite | ~inside):
+                return value
+            return self._call_where(method, x, inside & finite, value.array)
 
     def log_prob(self, x: ArrayLike) -> Variable:
         x, domain, ndim = self._read(x, "log_prob"), self.domain, len(self.event_shape)
@@ -226,7 +238,7 @@ class _View(BatchView):
     """Selects the bounds of the support along with the members."""
 
     @property
-    def domain(self) -> constraints.Constraint:  # type: ignore[override]
+    def domain(self) -> constraints.Constraint:
         domain = self.base.domain
         if type(domain) is not constraints.Interval:
             return domain

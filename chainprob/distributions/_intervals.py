@@ -20,7 +20,6 @@ from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 
 _GAUSS_NODES = (0.5 - math.sqrt(0.15), 0.5, 0.5 + math.sqrt(0.15))
-_GAUSS_WEIGHTS = (5 / 18, 8 / 18, 5 / 18)
 
 
 def number_beside(value: float, like: Any) -> Variable:
@@ -111,8 +110,8 @@ def _part_way(a: Expr, b: Expr, share: Expr) -> Expr:
 def _log_by_quadrature(
     a: Expr, b: Expr, left: Expr, middle: Expr, right: Expr, difference: Expr, error: Expr
 ) -> Expr:
-    heights = ops.exp(left - middle), 1, ops.exp(right - middle)
-    average = sum(weight * height for weight, height in zip(_GAUSS_WEIGHTS, heights, strict=True))
+    """The three-point Gauss rule, from the log density at its nodes."""
+    average = 8 / 18 + 5 / 18 * (ops.exp(left - middle) + ops.exp(right - middle))
     value = middle + ops.log(average) + ops.log(b - a)
     # Where the two disagree by more than rounding explains, the density is not smooth.
     agrees = (error > 0) & ((abs(value - difference) <= error) | (error >= 1)) & (abs(value) < INF)

@@ -9,7 +9,7 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob.distributions._domains import FLOAT64, bounds_of, lattice_of
+from chainprob.distributions._domains import FLOAT64, bounds_of, lattice_of, snapped
 from chainprob.distributions._foreign import choose
 from chainprob.distributions._intervals import (
     has_atoms,
@@ -87,6 +87,9 @@ class _Search:
         miss = xp.where(self.lower, log_cdf - self.below, self.above - log_sf)
         return miss, xp.where(self.lower, log_cdf, log_sf)
 
+    def ulp(self, x: Any) -> Any:
+        return self.xp.where(abs(x) < INF, abs(x) * _EPS + _TINY, 0)
+
     def start(self, guess: Any, low: Any, high: Any) -> Any:
         middle = _midpoint(self.xp, low, high)
         return self.xp.where((guess > low) & (guess < high), guess, middle)
@@ -110,7 +113,8 @@ class _Search:
         first = -xp.floor(1e-3 - (least - origin) / step) + self.zeros
         last = xp.floor(1e-3 + (most - origin) / step) + self.zeros
         low, high, done = first - 1, last, self.settled
-        k = xp.floor(self.start((guess - origin) / step + 0.5, low + 1, high))
+        guess = xp.minimum(xp.maximum((guess - origin) / step + 0.5, first), last - 1)
+        k = xp.floor(self.start(guess, low, high))
         for count in range(_STEPS):
             k = xp.minimum(xp.maximum(k, low + 1), high - 1)
             done = done | ~((k > low) & (k < high))
@@ -127,8 +131,9 @@ class _Search:
     def on_line(self, least: Any, most: Any, guess: Any, eps: float) -> Any:
         xp, smooth = self.xp, not is_atomic(self.d)
         least, most = least + self.zeros, most + self.zeros
-        low = least - (abs(least) * _EPS + _TINY) if has_atoms(self.d) else least
+        low = least - self.ulp(least) if has_atoms(self.d) else least
         high, done, last_miss = most, self.settled, INF
+        guess = xp.minimum(xp.maximum(guess, low + self.ulp(low)), high - self.ulp(high))
         x = self.start(guess, low, high)
         for count in range(_STEPS):
             done = done | ~((x > low) & (x < high))
@@ -142,7 +147,8 @@ class _Search:
             if smooth and count < _NEWTON_STEPS:
                 newton = x - miss * xp.exp(log_tail - self.d.log_prob(x).array)
                 # One more step squares the error.
-                close = ~done & (abs(miss) < eps**0.5) & (newton >= low) & (newton <= high)
+                close = (abs(miss) < eps**0.5) | (abs(newton - x) <= self.ulp(x))
+                close = close & ~done & (newton >= low) & (newton <= high)
                 high, done = xp.where(close, newton, high), done | close
                 newton = xp.where(abs(miss) < xp.minimum(0.7 * last_miss, 100), newton, NAN)
             x, last_miss = self.start(newton, low, high), abs(miss)
@@ -169,7 +175,7 @@ def quantile(d: Any, level: Level, guess: Any = NAN) -> Variable:
             found = search.on_lattice(*lattice, least, most, guess)
         else:
             found = search.on_line(least, most, guess, float(np.finfo(d._dtype).eps))
-        x = Variable(xp.asarray(found), requires_grad=False)
+        x = Variable(snapped(domain, xp.asarray(found)), requires_grad=False)
     if is_atomic(d) or not chainer.config.enable_backprop:
         return x
     for _ in range(2):  # each step doubles the number of terms of the Taylor series that are right

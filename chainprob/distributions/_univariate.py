@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from chainer.backends import cuda
 from chainprob._arrays import ArrayLike, as_shape
 from chainprob._distribution import draw
 from chainprob._random import Noise
-from chainprob.distributions._domains import FLOAT64, Lattice
+from chainprob.distributions._domains import FLOAT64, Lattice, snapped
 from chainprob.distributions._intervals import number_beside
 from chainprob.distributions._quantiles import Level, level_of, quantile
 from chainprob.distributions._wrapper import Wrapper, widened
@@ -88,6 +87,18 @@ class Univariate(Wrapper):
         """Differences of logarithms far in a tail need more digits than the result does."""
         return widened(self._part("base"))
 
+    def _comparable(self, x: Variable) -> Variable:
+        """``x``, such that it equals a bound or a 0 that was written as the same number."""
+        domain = self._part("base").domain
+        if domain.discrete:
+            with quietly_on(x.array):
+                return Variable(snapped(domain, x.array), requires_grad=False)
+        return convert(x, self._dtype) if x.dtype.kind == "f" else x
+
+    def _meet_exactly(self, x: ArrayLike, method: str) -> tuple[Any, Variable]:
+        d, x = self._meet(x, method)
+        return d, d._comparable(x)
+
     def _draw_unwrapped(self, base: Any, n: int, rng: Any) -> Variable:
         """Draws that follow the base's cdf, which those of an angle do not: they are wrapped."""
         if not base.is_circular:
@@ -108,15 +119,12 @@ class Univariate(Wrapper):
     def survival_function(self, x: ArrayLike) -> Variable:
         return safe_exp(self.log_survival_function(x))
 
-    def _guess(self, q: Variable) -> Any:
-        """Where the search for a quantile starts."""
-        return math.nan
+    def _quantile(self, level: Level) -> Variable:
+        return quantile(widened(self), level)
 
     def icdf(self, x: ArrayLike) -> Variable:
         d, q = self._meet(x, "icdf")
-        with chainer.no_backprop_mode():
-            guess = d._guess(q)
-        return d._narrowed(quantile(widened(d), level_of(d, q), guess))
+        return d._narrowed(d._quantile(level_of(d, q)))
 
     def _nodes(self, wanted: str) -> tuple[Variable, Variable]:
         """Points and weights in float64, along a first axis, that stand in for the distribution."""
@@ -124,11 +132,10 @@ class Univariate(Wrapper):
 
     def _nodes_on(self, lattice: Lattice, wanted: str) -> tuple[Variable, Variable]:
         """Every value but those in tails too thin to matter."""
-        wide, like = widened(self), next(iter(self._parameters.variables().values()))
+        like = next(iter(self._parameters.variables().values()))
         thin, rest = number_beside(_LOG_NEGLIGIBLE, like), number_beside(0, like)
-        first, last = (
-            quantile(wide, Level(*sides)).array for sides in ((thin, rest), (rest, thin))
-        )
+        with chainer.no_backprop_mode():
+            first, last = (self._quantile(Level(*s)).array for s in ((thin, rest), (rest, thin)))
         with quietly_on(first) as xp:
             steps = cuda.to_cpu(xp.asarray((last - first) / lattice.step))
             count = np.max(steps, initial=0, where=steps == steps) + 1.5
@@ -139,7 +146,7 @@ class Univariate(Wrapper):
                 )
             index = xp.arange(int(count)).reshape((-1,) + (1,) * first.ndim)
             points = Variable(first + index * lattice.step, requires_grad=False)
-        return points, safe_exp(convert(wide.log_prob(points), FLOAT64))
+        return points, safe_exp(convert(widened(self).log_prob(points), FLOAT64))
 
     def _expectation(self, rule: Any, weights: Variable, values: Variable, *rest: Any) -> Variable:
         operands = [F.moveaxis(weights, 0, -1), F.moveaxis(values, 0, -1), *rest]

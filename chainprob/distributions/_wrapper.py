@@ -47,7 +47,8 @@ class _BesideParts(ParameterSet):
     """Parameters whose dtype and device the arrays of the parts decide too."""
 
     def __init__(self, own: ParameterSet, parts: Mapping[str, Any]) -> None:
-        arrays, dtypes = {}, [own.dtype] if own.given else []
+        arrays: dict[str, Variable] = {}
+        dtypes = [own.dtype] if own.given else []
         for name, part in parts.items():
             arrays |= arrays_in(part, name)
             if isinstance(held := getattr(part, "_parameters", None), ParameterSet):

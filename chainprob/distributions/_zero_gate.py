@@ -12,8 +12,9 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.distributions._domains import Union, bounds_of
-from chainprob.distributions._intervals import is_atomic, log_atom, number_beside
-from chainprob.distributions._parametric import one_of, parameter
+from chainprob.distributions._foreign import filled
+from chainprob.distributions._intervals import has_atoms, is_atomic, log_atom, number_beside
+from chainprob.distributions._parametric import Parametric, one_of, parameter
 from chainprob.distributions._univariate import Univariate
 from chainprob.functions._elementwise import node_for
 from chainprob.kernels import Expr, Formula, ops
@@ -221,18 +222,22 @@ class ZeroGate(Univariate):
         return self._through_gate(_gated_log_prob, *operands)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_prob")
-        return d._score(d._part("base").log_prob(x), x)
+        d, x = self._meet_exactly(x, "log_prob")
+        base, points = d._part("base"), x
+        if not (isinstance(base, Parametric) or has_atoms(base)):  # its density at 0 may be NaN
+            points = filled(x, x.array, d._constant(-INF).array)
+        return d._score(base.log_prob(points), x)
 
     def _log_atom(self, x: Variable) -> Variable:
+        x = self._comparable(x)
         return self._score(log_atom(self._part("base"), x), x)
 
     def log_cdf(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_cdf")
+        d, x = self._meet_exactly(x, "log_cdf")
         return d._through_gate(_gated_log_cdf, d._rest_tail("log_cdf", x), x.array)
 
     def log_survival_function(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_survival_function")
+        d, x = self._meet_exactly(x, "log_survival_function")
         log_rest = d._rest_tail("log_survival_function", x)
         return d._through_gate(_gated_log_survival_function, log_rest, x.array)
 

@@ -13,7 +13,6 @@ from chainprob.distributions._bounded import Bounded
 from chainprob.distributions._domains import FLOAT64, Within
 from chainprob.distributions._intervals import has_atoms, log_add, log_atom, run_wide
 from chainprob.distributions._univariate import at_index, first_index
-from chainprob.distributions._wrapper import widened
 from chainprob.distributions.truncated import Truncated, _Window
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._sequences._steps import convert, quietly_on
@@ -109,7 +108,7 @@ class Censored(Bounded):
         return self._result(_censored_log_prob, inner, base.log_cdf(low), at_high, x, low, high)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_bounds(x, "log_prob")
+        d, x = self._meet_exactly(x, "log_prob")
         return d._with_ends(d._part("base").log_prob(x), x)
 
     def _log_atom(self, x: Variable) -> Variable:
@@ -117,7 +116,7 @@ class Censored(Bounded):
         return self._with_ends(log_atom(self._part("base"), x), x)
 
     def _tail(self, method: str, x: ArrayLike) -> Variable:
-        d, x = self._meet_bounds(x, method)
+        d, x = self._meet_exactly(x, method)
         return d._result(_TAILS[method], getattr(d._part("base"), method)(x), x, *d._bounds)
 
     def cdf(self, x: ArrayLike) -> Variable:
@@ -143,26 +142,19 @@ class Censored(Bounded):
         return Variable(x.array, requires_grad=False) if self.has_rsample is False else x
 
     def _nodes(self, wanted: str) -> tuple[Variable, Variable]:
-        wide = widened(self)
-        inner: Any = Truncated(wide._part("base"), wide.low, wide.high, validate_args=False)
-        inner = inner.expand(self._batch_shape)
+        inner = object.__new__(Truncated)  # on the same base and bounds, which need no new checks
+        inner.__dict__.update(vars(self._with(self._parameters, self._batch_shape)))
         points, weights = inner._nodes(wanted)
         window = _Window(inner)
         at_low = log_atom(window.base, window.low.x)
         rows = [
             (points, run_wide(_scaled_weight, weights, window.log_mass_or_never)),
-            (wide.low, run_wide(_mass_below, window.low.tails[0], at_low)),
-            (wide.high, run_wide(ops.exp, window.high.tails[1])),
+            (self.low, run_wide(_mass_below, window.low.tails[0], at_low)),
+            (self.high, run_wide(ops.exp, window.high.tails[1])),
         ]
         shapes = [(len(points), *self._batch_shape), *[(1, *self._batch_shape)] * 2]
         points, weights = (
-            F.concat(
-                [
-                    F.broadcast_to(convert(v, FLOAT64), s)
-                    for v, s in zip(column, shapes, strict=True)
-                ],
-                0,
-            )
+            F.concat(list(map(convert, column, [FLOAT64] * 3, shapes)), 0)
             for column in zip(*rows, strict=True)
         )
-        return node_for(_censor).over((points, wide.low, wide.high)), weights
+        return node_for(_censor).over((points, self.low, self.high)), weights

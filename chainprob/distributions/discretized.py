@@ -13,6 +13,7 @@ from chainprob._arrays import ArrayLike
 from chainprob.distributions._domains import Bins, Grid
 from chainprob.distributions._intervals import Cut, log_between, number_beside, run_wide
 from chainprob.distributions._parametric import parameter
+from chainprob.distributions._quantiles import Level, quantile
 from chainprob.distributions._univariate import Univariate, at_index, first_index
 from chainprob.distributions._wrapper import widened
 from chainprob.distributions.logistic import Logistic
@@ -45,7 +46,7 @@ def _bin_top(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
 @formula
 def _bin_centre(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
     bins = Bins(width, low, high, eps)
-    centre = bins.centre(ops.clip(bins.nearest(x), bins.first, bins.last))
+    centre = bins.value(ops.clip(bins.nearest(x), bins.first, bins.last))
     return ops.where(bins.valid, ops.clip(centre, low, high), NAN)
 
 
@@ -175,11 +176,13 @@ class Discretized(Univariate):
     def log_survival_function(self, x: ArrayLike) -> Variable:
         return self._tail("log_survival_function", x)
 
-    def _guess(self, q: Variable) -> Any:
+    def _quantile(self, level: Level) -> Variable:
         try:
-            return self._wide_base.icdf(q).array
+            with chainer.no_backprop_mode():
+                guess = self._wide_base.icdf(run_wide(ops.exp, level.below)).array
         except NotImplementedError:
-            return NAN
+            guess = NAN
+        return quantile(widened(self), level, guess)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         with chainer.no_backprop_mode():

@@ -17,14 +17,16 @@ from chainprob.distributions._domains import FLOAT64, Within, bounds_of, lattice
 from chainprob.distributions._intervals import (
     Cut,
     has_atoms,
+    is_atomic,
     log_add,
     log_atom,
     log_between,
+    number_beside,
     run_wide,
 )
-from chainprob.distributions._quantiles import Level, level_of, quantile
+from chainprob.distributions._quantiles import Level, quantile
 from chainprob.distributions._univariate import at_index, first_index
-from chainprob.distributions._wrapper import Wrapper, is_wide, widened
+from chainprob.distributions._wrapper import Wrapper, is_wide
 from chainprob.functions._sequences._steps import quietly_on
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN, in_float64
@@ -74,6 +76,39 @@ def _truncated_log_survival_function(
 def _base_level(q: Expr, log_cdf_high: Expr, log_mass: Expr) -> Expr:
     level = ops.exp(log_cdf_high) - (1 - q) * ops.exp(log_mass)
     return ops.clip(level, ops.limit("tiny"), 1 - ops.limit("epsneg"))
+
+
+def _is_bulk(log_mass: Any, log_cdf_high: Any) -> Any:
+    """Whether the levels of the base's cdf resolve the interval finely."""
+    return (log_mass > -400) & (log_mass - log_cdf_high > -7)
+
+
+@formula
+def _quantile_guess(
+    by_base: Expr,
+    log_cdf_high: Expr,
+    log_mass: Expr,
+    below: Expr,
+    above: Expr,
+    low: Expr,
+    high: Expr,
+    at_low: Expr,
+    at_high: Expr,
+) -> Expr:
+    """Beyond the bulk, supposes that the density falls exponentially from a bound."""
+    from_low = low - above * ops.exp(log_mass - at_low)
+    from_high = high + below * ops.exp(log_mass - at_high)
+    guess = ops.where(at_low > at_high, from_low, from_high)
+    guess = ops.where((guess >= low) & (guess <= high), guess, low + ops.exp(below) * (high - low))
+    guess = ops.where(_is_bulk(log_mass, log_cdf_high) & (by_base == by_base), by_base, guess)
+    guess = ops.where((below < -16) & (abs(at_low) < INF), from_low, guess)
+    return ops.where((above < -16) & (abs(at_high) < INF), from_high, guess)
+
+
+@formula
+def _count_guess(by_base: Expr, log_cdf_high: Expr, log_mass: Expr, low: Expr, high: Expr) -> Expr:
+    nearest_the_bulk = ops.where(log_cdf_high > -1, low, high)
+    return ops.where(_is_bulk(log_mass, log_cdf_high), by_base, nearest_the_bulk)
 
 
 @formula
@@ -137,15 +172,22 @@ class _Window:
 
     def is_in_bulk(self) -> bool:
         """Whether ``by_base`` is as fine as a draw needs."""
-        log_mass, log_cdf = self.log_mass.array, self.high.tails[0].array
-        with quietly_on(log_mass):
-            fine = (log_mass > -400) & (log_mass - log_cdf > -7)
+        with quietly_on(self.log_mass.array):
+            fine = _is_bulk(self.log_mass.array, self.high.tails[0].array)
             return is_wide(self.base) and bool(cuda.to_cpu(fine.all()))
 
-    def quantile(self, level: Level) -> Variable:
+    def guess(self, level: Level) -> Any:
         with chainer.no_backprop_mode():
-            guess = self.by_base(run_wide(ops.exp, level.below))
-        x = quantile(self, level, NAN if guess is None else guess.array)
+            x = self.by_base(run_wide(ops.exp, level.below))
+            known = number_beside(NAN, level.below) if x is None else x
+            shared = known, self.high.tails[0], self.log_mass
+            if is_atomic(self.base):
+                return run_wide(_count_guess, *shared, *self.bounds).array
+            heights = map(self.base.log_prob, self.bounds)
+            return run_wide(_quantile_guess, *shared, *level, *self.bounds, *heights).array
+
+    def quantile(self, level: Level) -> Variable:
+        x = quantile(self, level, self.guess(level))
         return run_wide(_within_bounds, x, *self.bounds)
 
 
@@ -195,7 +237,7 @@ class Truncated(Bounded):
         return Within(self._part("base").domain, self.low.array, self.high.array)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_bounds(x, "log_prob")
+        d, x = self._meet_exactly(x, "log_prob")
         window = _Window(d)
         return d._result(_truncated_log_prob, *window.operands(window.base.log_prob(x), x))
 
@@ -203,16 +245,15 @@ class Truncated(Bounded):
         return _Window(self)._log_atom(self._comparable(x))
 
     def log_cdf(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_bounds(x, "log_cdf")
+        d, x = self._meet_exactly(x, "log_cdf")
         return d._result(_truncated_log_cdf, *_Window(d).tail_operands(x))
 
     def log_survival_function(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_bounds(x, "log_survival_function")
+        d, x = self._meet_exactly(x, "log_survival_function")
         return d._result(_truncated_log_survival_function, *_Window(d).tail_operands(x))
 
-    def icdf(self, x: ArrayLike) -> Variable:
-        d, q = self._meet(x, "icdf")
-        return d._narrowed(_Window(d).quantile(level_of(d, q)))
+    def _quantile(self, level: Level) -> Variable:
+        return _Window(self).quantile(level)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         shape = _arrays.as_shape(n, "n") + self._batch_shape
@@ -247,4 +288,4 @@ class Truncated(Bounded):
             _arrays.constant(table.reshape(column), device)
             for table in (_LOG_BELOW, _LOG_ABOVE, _WEIGHTS)
         )
-        return _Window(widened(self)).quantile(Level(below, above)), weights
+        return self._quantile(Level(below, above)), weights

@@ -12,9 +12,8 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob.functions._elementwise import Elementwise, _Gradient, named, node_for
 from chainprob.functions._node import Node
-from chainprob.functions._softmax import _normaliser
 from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF
+from chainprob.kernels._elementary import INF, row_max, row_sum
 from chainprob.kernels._program import Program
 from chainprob.kernels._run import cast, run
 
@@ -33,7 +32,9 @@ def _log_share(joint: Expr, peak: Expr, log_total: Expr) -> Expr:
 
 
 def _reduce(log_prob: Expr, log_weight: Expr) -> tuple[Expr, Expr, Expr]:
-    peak, log_total = _normaliser(_log_joint(log_prob, log_weight))
+    joint = _log_joint(log_prob, log_weight)
+    peak = row_max(joint)
+    log_total = ops.log(row_sum(ops.where(joint == peak, 1, ops.exp(joint - peak))))
     return peak + log_total, peak, log_total
 
 
