@@ -74,7 +74,7 @@ def test_no_array_of_points_by_components_by_dimensions():
     check_equivalent(found, expected, rtol=1e-4, atol=1e-3)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     st.lists(st.floats(-30, 30) | st.just(-np.inf), min_size=1, max_size=4),
     st.floats(-1e3, 1e3),

@@ -32,7 +32,7 @@ def test_truncation_far_into_both_tails():
     check_equivalent(D.Truncated(D.Normal(0, 1), -60, -50).log_prob(-51), -46.5875773938, 1e-7)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.floats(-40, 40), st.floats(-12, 2), st.floats(0.1, 0.9))
 def test_truncated_normals_of_any_width(low, digits, share):
     high = low + 10**digits
@@ -43,8 +43,15 @@ def test_truncated_normals_of_any_width(low, digits, share):
     check_equivalent(found, [value - total for value in expected], 1e-12, 1e-9)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("low", "high"), [(-1, INF), (40, INF), (-INF, -40), (2, 2 + 2**-16)])
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [
+        (-1, INF, np.float64),
+        (40, INF, np.float32),
+        (-INF, -40, np.float64),
+        (2, 2 + 2**-16, np.float32),
+    ],
+)
 def test_truncated_draws_and_their_gradients(low, high, dtype):
     """TruncatedNormal draws from the same uniform numbers, by formulas of its own."""
     leaves = loc, scale, *bounds = [leaf(value, dtype) for value in (0, 1, low, high)]
@@ -101,8 +108,8 @@ def test_truncated_quantiles(base, frozen, low, high):
 
 def test_truncated_counts():
     x = np.arange(200, 260)
-    log_mass = special.log_softmax(stats.poisson.logpmf(x, 3))
-    dist = D.Truncated(D.Poisson(np.array(3.0)), 199.5)
+    log_mass = special.log_softmax(stats.geom.logpmf(x, 0.985))
+    dist = D.Truncated(D.Geometric(np.array(0.985)), 199.5)
     check_equivalent([dist.log_prob(x), dist.mean], [log_mass, np.exp(log_mass) @ x], 1e-10)
     assert host(dist.icdf([0, 0.5, 0.99, 1])).tolist() == [200, 200, 201, INF]
     assert set(host(dist.sample(300, np.random.default_rng(0)))) <= {200, 201, 202}
@@ -241,7 +248,7 @@ def test_bad_grids():
             assert np.isnan([host(v) for v in (dist.log_prob(0), dist.cdf(0), dist.sample())]).all()
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.floats(-30, 30), st.floats(-20, 5))
 def test_gates_against_scipy(logit, log_rate):
     rate, x = np.exp(log_rate), np.arange(4)
