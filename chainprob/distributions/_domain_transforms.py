@@ -1,5 +1,7 @@
 """Rules of ``transform_to`` for the supports that only distributions define."""
 
+import numpy as np
+
 from chainprob.constraints import Constraint, Interval
 from chainprob.distributions._pushforward import Image
 from chainprob.distributions.hidden_markov_model import _EmittedByAnyState
@@ -15,8 +17,6 @@ def _(constraint: Image) -> Transform:
 @transform_to.register
 def _(constraint: _EmittedByAnyState) -> Transform:
     step = _supports.of_elements(constraint.base)
-    if isinstance(step, Interval) and (
-        getattr(step.low, "ndim", 0) or getattr(step.high, "ndim", 0)
-    ):
+    if isinstance(step, Interval) and (np.ndim(step.low) or np.ndim(step.high)):
         return transform_to.dispatch(Constraint)(constraint)  # a union, which may have gaps
     return transform_to(_supports.with_rank(step, constraint.event_ndim))

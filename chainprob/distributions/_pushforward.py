@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +16,14 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import reachable
+from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
+from chainprob.distributions._foreign import adopted
 from chainprob.distributions._parameters import ParameterSet
 from chainprob.distributions._parametric import Parametric
 from chainprob.distributions.delta import Delta
 from chainprob.functions._elementwise import node_for
+from chainprob.functions._log_space import safe_log
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.kernels._formula import frozen
@@ -76,9 +80,9 @@ _back_inside.partials(lambda x, y, low, high, y_low, y_high: (1, 0, 0, 0, 0, 0))
 
 @formula
 def _transformed_log_prob(base: Expr, log_det: Expr, outside: Expr) -> Expr:
-    value = base + log_det
+    value = (base + log_det) * ops.where(outside == outside, 1, NAN)
     never = (outside != 0) | (base == -INF) | (log_det == -INF) | (value == -INF)
-    return ops.rarely(never & (base == base), -INF, value)
+    return ops.rarely(never & (base == base) & (outside == outside), -INF, value)
 
 
 @formula
@@ -94,7 +98,9 @@ def _nearest_whole(x: Expr) -> Expr:
 
 @formula
 def _snapped(x: Expr, whole: Expr, y: Expr, image: Expr) -> Expr:
-    return ops.where(abs(image - y) <= 2 * ops.limit("eps") * abs(y), whole, x)
+    eps = ops.limit("eps")
+    close = (abs(image - y) <= 2 * eps * abs(y)) | (abs(x - whole) <= 2 * eps * abs(whole))
+    return ops.where(close, whole, x)
 
 
 @formula
@@ -111,7 +117,7 @@ def _by_sign(sign: Expr, rising: Expr, falling: Expr) -> Expr:
 @formula
 def _tail(value: Expr, y: Expr, outside: Expr, high: Expr, below: Expr, above: Expr) -> Expr:
     edge = ops.where(y >= high, above, below)
-    return ops.where((outside != 0) & (value == value), edge, value)
+    return ops.where((outside > 0) & (value == value), edge, value * (1 + outside))
 
 
 @formula
@@ -244,19 +250,29 @@ class Pushforward:
         return Variable(x.array, requires_grad=False)
 
     def _ask(self, method: str, x: Variable) -> Variable:
-        """Call the base. One from elsewhere may not broadcast, or may need integer labels."""
-        base = self.base
-        if not isinstance(innermost(base), Parametric):
-            shape = np.broadcast_shapes(x.shape, base.batch_shape + base.event_shape)
-            x = x if x.shape == shape else F.broadcast_to(x, shape)
-            if isinstance(innermost(base), chainer.distributions.Categorical):
-                x = Variable(x.array.astype(np.int32), requires_grad=False)
-        return chainer.as_variable(getattr(base, method)(x))
+        base = adopted(self.base)
+        try:
+            return getattr(base, method)(x)
+        except NotImplementedError:  # many of Chainer's classes have a cdf and no upper tail
+            if not method.endswith("survival_function"):
+                raise
+            survival = Distribution.survival_function(base, x)
+            return safe_log(survival) if method.startswith("log") else survival
+
+    def _base_log_prob(self, x: Variable) -> tuple[Variable, Any]:
+        """The base's score, and for one from elsewhere a mask of what it was spared."""
+        base, inner = self.base, innermost(self.base)
+        if isinstance(inner, Parametric):
+            return base.log_prob(x), None
+        x, outside = screened(x, self.supports[0], self.ranks[0])
+        shape = np.broadcast_shapes(x.shape, base.batch_shape + base.event_shape)
+        x = x if x.shape == shape else F.broadcast_to(x, shape)
+        return chainer.as_variable(base.log_prob(x)), outside
 
     def combine(self, base: Variable, log_det: Any, masks: Sequence[Any], batch: Shape) -> Variable:
         outside = [mask for mask in masks if mask is not None]
         with chainer.backends.cuda.get_device_from_array(base.array):
-            mask = base.xp.asarray(functools.reduce(lambda a, b: a | b, outside)) if outside else 0
+            mask = base.xp.asarray(functools.reduce(operator.add, outside)) if outside else 0
         log_det = 0 if log_det is None else log_det
         operands = [self.place.put(v) if isinstance(v, int) else v for v in (log_det, mask)]
         return node_for(_transformed_log_prob).over([base, *operands], batch, 0, self.place.dtype)
@@ -277,11 +293,8 @@ class Pushforward:
             x, log_det = part.inverse_and_log_det(y)
             total = self._add(total, log_det, x, k, part._ranks[0])
             y = self._back(x, y, k)
-        x = self._whole(y, data)
-        if not isinstance(innermost(self.base), Parametric):
-            x, outside = screened(x, self.supports[0], self.ranks[0])
-            masks.append(outside)
-        return self.combine(self._ask("log_prob", x), total, masks, batch)
+        log_prob, outside = self._base_log_prob(self._whole(y, data))
+        return self.combine(log_prob, total, [*masks, outside], batch)
 
     def _folded(self, y: Variable, k: int) -> Variable:
         part = self.parts[k]
@@ -296,6 +309,8 @@ class Pushforward:
         return node_for(_either_root).over(roots)
 
     def _monotone_sign(self, method: str) -> Any:
+        if getattr(self.base, "is_circular", False):  # its cdf starts opposite its mean
+            raise NotImplementedError(f"{OWNER} has no {method} for a circular base")
         sign = self.chain.sign if not any(self.ranks) else None
         if sign is None or not isinstance(self.supports[-1], Interval):
             raise NotImplementedError(
@@ -378,7 +393,7 @@ class Image(Constraint):
             masks = []
             for k, part in reversed(list(enumerate(of.parts))):
                 y, outside = screened(y, part.codomain, of.ranks[k + 1], part)
-                masks += [] if outside is None else [~outside]
+                masks += [] if outside is None else [outside == 0]
                 y = part.inverse(y)
             start = _supports.with_rank(of.supports[0], of.ranks[0])
             return _supports.all_of([start.holds(of._whole(y, data).array), *masks])

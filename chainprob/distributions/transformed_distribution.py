@@ -224,6 +224,8 @@ class TransformedDistribution(Distribution):
 
     def _moment(self, name: str, through: Any) -> Variable:
         pushforward = self._if_affine(name)
+        if getattr(innermost(self._base), "is_circular", False):
+            raise NotImplementedError(f"{type(self).__name__} has no {name} for a circular base")
         value = through(pushforward.place.put(getattr(pushforward.base, name)))
         return _broadcast(value, self._batch_shape + self._event_shape)
 
@@ -257,7 +259,7 @@ class TransformedDistribution(Distribution):
 
     def _with(self, base: Any, batch_shape: Shape) -> TransformedDistribution:
         other = copy.copy(self)
-        vars(other).pop(CACHE, None)
+        other.__dict__.pop(CACHE, None)
         other._base, other._batch_shape = base, batch_shape
         return other
 

@@ -19,7 +19,7 @@ from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import read_for
 from chainprob.transforms._declared import declared_support
-from chainprob.transforms._placement import Place
+from chainprob.transforms._placement import Place, own_variables, with_dtype
 
 
 @formula
@@ -49,6 +49,8 @@ class Cdf(Transform):
                 f"Cdf needs scalars, but {name} has event shape {distribution.event_shape}"
             )
         self.distribution: Any = distribution
+        if getattr(distribution, "is_circular", False):
+            raise ValueError(f"Cdf needs a distribution on the line, but {name} is circular")
         if self.domain.discrete:
             raise ValueError(f"Cdf needs a continuous distribution, but {name} is discrete")
 
@@ -57,11 +59,13 @@ class Cdf(Transform):
     def _call(self, method: str, x: Variable) -> Variable:
         d, shape = self.distribution, self.forward_shape(x.shape)
         held = getattr(d, "_parameters", None)
-        if hasattr(held, "adopting") and hasattr(d, "_beside"):  # plain numbers follow the data
-            d = d._beside(types.SimpleNamespace(_parameters=held.adopting(*Place.of(x))))  # type: ignore[union-attr]
-        elif not isinstance(d, Distribution) and x.shape != shape:
-            x = F.broadcast_to(x, shape)
-        return getattr(d, method)(x)
+        if (
+            hasattr(d, "_beside") and held is not None and not own_variables(d)
+        ):  # plain numbers follow the data
+            d = d._beside(types.SimpleNamespace(_parameters=held.adopting(*Place.of(x))))
+            return with_dtype(getattr(d, method)(x), x.dtype)
+        broadcasts = isinstance(d, Distribution) or x.shape == shape
+        return getattr(d, method)(x if broadcasts else F.broadcast_to(x, shape))
 
     def forward(self, x: ArrayLike) -> Variable:
         x = read_for(self, x, "x")

@@ -213,8 +213,8 @@ class Independent(Transform):
             raise TypeError(f"Independent: reinterpreted_batch_ndims must be an int, not {ndims!r}")
         if ndims < 0:
             raise ValueError(f"Independent: reinterpreted_batch_ndims is negative: {ndims}")
-        self.base = as_one(base, "Independent")
-        self.reinterpreted_batch_ndims = int(ndims)
+        self.base: Transform = as_one(base, "Independent")
+        self.reinterpreted_batch_ndims: int = int(ndims)
 
     domain: Any = property(lambda self: _supports.with_rank(self.base.domain, self._ranks[0]))
     codomain: Any = property(lambda self: _supports.with_rank(self.base.codomain, self._ranks[1]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ def innermost(d: Any) -> Any:
 def declared_support(d: Any) -> Constraint | None:
     """The support of each element, or of each event if it is not an interval; None if unstated."""
     d = innermost(d)
+    if getattr(d, "is_circular", False):  # it scores every turn, but draws from one
+        return Interval(-math.pi, math.pi)
     if isinstance(d, BatchView):
         support = declared_support(d.base)
         # A view leaves bounds that are arrays in the layout of the whole batch.

@@ -66,7 +66,8 @@ def screened(
 ) -> tuple[Variable, Any]:
     """Return ``x`` with the events outside ``allowed`` replaced, and a mask of them or None.
 
-    Events with NaN stay. ``source`` is a transform whose outputs are allowed, and ``rounded`` a
+    The mask is 0 inside, 1 outside, and NaN for an event that holds NaN.
+    ``source`` is a transform whose outputs are allowed, and ``rounded`` a
     dtype whose rounding a sum to 1 may carry.
     """
     inner = _supports.of_elements(allowed)
@@ -75,7 +76,8 @@ def screened(
         inside = _supports.all_over(inner.holds(tested), ndim - inner.event_ndim)
         if x.xp is np and inside.all():
             return x, None
-        outside = x.xp.asarray(~inside & _supports.all_over(x.array == x.array, ndim))
+        present = _supports.all_over(x.array == x.array, ndim)
+        outside = x.xp.where(inside, 0, x.xp.where(present, 1, np.nan))
     event, place = x.shape[x.ndim - ndim :], Place.of(x)
     with chainer.no_backprop_mode():
         member = member_of(inner, event, place)
