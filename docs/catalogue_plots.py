@@ -164,7 +164,7 @@ PLOTS: dict[str, tuple] = {
     "OrderedLogistic": (mass(0, 3), "-1, [-1, 0, 2]", "2, [-1, 0, 2]"),
     "Pareto": (density(0, 5), "1, 1", "2, 3"),
     "Poisson": (mass(0, 14), "1.5", "6"),
-    "RelaxedBernoulli": (density(0, 1, 4), "0.3, p=0.7", "1, p=0.7", "4, p=0.7"),
+    "RelaxedBernoulli": (density(0, 1, 4.5), "0.3, p=0.7", "1, p=0.7", "4, p=0.7"),
     "RelaxedOneHotCategorical": (cloud(), "0.3, [0.2, 0.3, 0.5]", "4, [0.2, 0.3, 0.5]"),
     "StudentT": (density(-6, 6), "1", "3", "30"),
     "TanhNormal": (density(-1, 1, 2.5), "0, 0.3", "0.5, 0.5", "0, 1.5"),
@@ -185,7 +185,7 @@ def save_plot(name: str, file: Path) -> None:
     with backend, matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5.6, 2.6))
         # Fixed margins: a layout engine would draw every figure twice.
-        axes = figure.add_axes((0.11, 0.16, 0.87, 0.81 - 0.068 * len(instances)))
+        axes = figure.add_axes((0.125, 0.16, 0.84, 0.81 - 0.068 * len(instances)))
         for arguments, colour in zip(instances, COLOURS, strict=False):
             source = f"{name}({arguments})"
             paint(axes, eval(source, SCOPE), {"color": colour, "label": source})

@@ -48,7 +48,7 @@ class Table(SphinxDirective):
         raise NotImplementedError
 
     def run(self) -> list[Any]:
-        lines = [".. csv-table::", "   :header-rows: 1", ""]
+        lines = [".. csv-table::", "   :header-rows: 1", "   :class: catalogue", ""]
         lines += ["   " + ",".join(f'"{cell}"' for cell in row) for row in self.rows()]
         holder = self.state.document.copy()
         self.state.nested_parse(StringList(lines), 0, holder)
@@ -71,11 +71,11 @@ class FamilyTable(Table):
 
 class KLTable(Table):
     def rows(self) -> list[list[str]]:
-        examples = {cls: example(cls) for cls in FAMILIES}
+        examples = {cls: example(cls) for cls in FAMILIES if not wraps_another(cls)}
         rows = [["From", "In closed form to", "Infinite to"]]
-        for p in FAMILIES:
-            closed = [q for q in FAMILIES if has_rule(p, q)]
-            others = [q for q in FAMILIES if q not in closed]
+        for p in examples:
+            closed = [q for q in examples if has_rule(p, q)]
+            others = [q for q in examples if q not in closed]
             infinite = [q for q in others if _support_exceeds(examples[p], examples[q])]
             if closed or infinite:
                 names = (", ".join(q.__name__ for q in group) for group in (closed, infinite))

@@ -50,5 +50,12 @@ def relink_readme(app, path, parent, content):
     content[0] = text.replace(":: docs/", ":: ")
 
 
+def give_no_type(app, what, name, value, options, lines):
+    """Napoleon would take whatever precedes a colon in an attribute's first line for its type."""
+    if what in ("attribute", "data", "property") and lines:
+        lines[:1] = lines[0].replace(": ", ":\n", 1).split("\n")
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", give_no_type, priority=400)
     app.connect("include-read", relink_readme)

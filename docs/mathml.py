@@ -1,5 +1,7 @@
 """A Sphinx math renderer that writes MathML, so that the pages need no script and no network."""
 
+import re
+
 from docutils import nodes
 from docutils.utils.math import MathError, latex2mathml
 from sphinx.util import logging
@@ -18,6 +20,9 @@ def write(translator, node) -> None:
         except MathError as error:
             logger.warning("cannot render %r: %s", equation, error, location=node)
             continue
+        # As TeX does: space around a function's name, and upright Greek capitals.
+        markup = re.sub(r"<mi>(?=[a-z]{2,}</mi>)", '<mi class="function">', markup)
+        markup = re.sub(r"<mi[^>]*>(?=[\u0391-\u03a9]</mi>)", '<mi mathvariant="normal">', markup)
         translator.body.append(f'<div class="math">{markup}</div>' if block else markup)
     raise nodes.SkipNode
 
