@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Iterator
 from typing import Any
@@ -84,6 +85,14 @@ class Compose(Transform):
 
     def __init__(self, transforms: Any = ()) -> None:
         self.parts = tuple(flattened(transforms, type(self).__name__))
+        changing = [part for part in self.parts if not part._only_rearranges]
+        for first, second in itertools.pairwise(changing):
+            gives, takes = first.codomain, second.domain
+            if first.bijective and second.bijective and not _supports.alike(gives, takes):
+                raise ValueError(
+                    f"{type(self).__name__}: {second!r} is a map of {takes}, of event rank "
+                    f"{takes.event_ndim}, but {first!r} gives {gives}, of rank {gives.event_ndim}"
+                )
 
     @property
     def _ranks(self) -> tuple[int, int]:
@@ -204,8 +213,8 @@ class Independent(Transform):
             raise TypeError(f"Independent: reinterpreted_batch_ndims must be an int, not {ndims!r}")
         if ndims < 0:
             raise ValueError(f"Independent: reinterpreted_batch_ndims is negative: {ndims}")
-        self.base = as_one(base, "Independent")
-        self.reinterpreted_batch_ndims = int(ndims)
+        self.base: Transform = as_one(base, "Independent")
+        self.reinterpreted_batch_ndims: int = int(ndims)
 
     domain: Any = property(lambda self: _supports.with_rank(self.base.domain, self._ranks[0]))
     codomain: Any = property(lambda self: _supports.with_rank(self.base.codomain, self._ranks[1]))

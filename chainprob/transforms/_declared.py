@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
 from chainprob.kernels._elementary import INF
 from chainprob.transforms import _supports
+
+integers = Interval(-INF, INF, "neither", integer=True)
 
 _CHAINER_SUPPORTS = {
     "Bernoulli": lambda d: constraints.binary,
@@ -41,11 +44,13 @@ def innermost(d: Any) -> Any:
 def declared_support(d: Any) -> Constraint | None:
     """The support of each element, or of each event if it is not an interval; None if unstated."""
     d = innermost(d)
+    if getattr(d, "is_circular", False):  # it scores every turn, but draws from one
+        return Interval(-math.pi, math.pi)
     if isinstance(d, BatchView):
         support = declared_support(d.base)
         # A view leaves bounds that are arrays in the layout of the whole batch.
         if isinstance(support, Interval) and (np.ndim(support.low) or np.ndim(support.high)):
-            return Interval(-INF, INF, "neither", integer=True) if support.discrete else None
+            return integers if support.discrete else None
         return support
     if getattr(type(d), "domain", Distribution.domain) is not Distribution.domain:
         return _supports.of_elements(d.domain)
