@@ -148,9 +148,8 @@ def main() -> None:
         show(rows[-1], rows[0])
     if ratios := [ratio for r in results if (ratio := r.ratio(r.workload.rivals))]:
         mean, worst = statistics.geometric_mean(ratios), min(ratios)
-        notes.append(
-            f"Against the fastest peer the geometric mean is {mean:.2f}, and the lowest ratio {worst:.2f}."
-        )
+        summary = f"the geometric mean is {mean:.2f}, and the lowest ratio {worst:.2f}"
+        notes.append(f"Against the fastest peer {summary}.")
         print("", notes[-1], sep="\n")
     if workloads == WORKLOADS and args.peers == peers and not args.scale:
         save(rows, results, notes, FIGURES / ("cpu" if device.xp is np else "gpu"))

@@ -56,10 +56,8 @@ def main() -> None:
         print(f"import chainprob.distributions adds {1e3 * added:.0f} ms to import chainer")
         for title in "First compile", "Load from the cache":
             for kind, seconds in in_new_process(KERNELS, cache).items():
-                print(
-                    f"{title}, {len(seconds)} {kind}: median {1e3 * statistics.median(seconds):.0f} ms,"
-                    f" longest {1e3 * max(seconds):.0f} ms"
-                )
+                usual, most = 1e3 * statistics.median(seconds), 1e3 * max(seconds)
+                print(f"{title}, {len(seconds)} {kind}: median {usual:.0f} ms, most {most:.0f} ms")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,17 @@ def _pointwise(name: str) -> Any:
     return lambda self, x: self._evaluate(name, x)
 
 
+def indexable(part: chainer.Distribution) -> Distribution:
+    """``part``, or for one of Chainer's a view that can be expanded and indexed."""
+    return part if isinstance(part, Distribution) else BatchView(part, BatchView.whole(part))
+
+
+def scores_its_draws(part: chainer.Distribution) -> bool:
+    """Whether it has a ``sample_and_log_prob`` of its own, which a wrapper must not bypass."""
+    default = Distribution.sample_and_log_prob
+    return getattr(type(part), "sample_and_log_prob", default) is not default
+
+
 class BatchView(Distribution):
     """The members of ``base`` at ``positions``, which index its flattened batch."""
 
@@ -73,11 +84,29 @@ class BatchView(Distribution):
         row[order] = np.arange(flat.size) - np.searchsorted(flat[order], flat[order])
         return row * self._members + flat, int(row.max(initial=0)) + 1
 
+    def _pick(self, table: Variable, slots: np.ndarray, event: Shape) -> Variable:
+        """Each member's own entries, from a table of (draws, rows, *base batch, *event)."""
+        count, rows = table.shape[:2]
+        picked = F.reshape(table, (count, rows * self._members, *event))[:, slots]
+        return F.reshape(picked, (count, *self.batch_shape, *event))
+
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         slots, rows = self._slots(self.positions)
-        table = draw(self.base, (n, rows), rng)
-        picked = F.reshape(table, (n, rows * self._members, *self.event_shape))[:, slots]
-        return F.reshape(picked, (n, *self.batch_shape, *self.event_shape))
+        return self._pick(draw(self.base, (n, rows), rng), slots, self.event_shape)
+
+    def sample_and_log_prob(
+        self, sample_shape: int | Shape = (), rng: Any = None
+    ) -> tuple[Variable, Variable]:
+        if not scores_its_draws(self.base):
+            return super().sample_and_log_prob(sample_shape, rng)
+        shape = _arrays.as_shape(sample_shape, "sample_shape")
+        slots, rows = self._slots(self.positions)
+        tables = self.base.sample_and_log_prob((math.prod(shape), rows), rng)
+        x, log_prob = (
+            F.reshape(self._pick(table, slots, event), shape + self.batch_shape + event)
+            for table, event in zip(tables, (self.event_shape, ()), strict=True)
+        )
+        return x, log_prob
 
     def _evaluate(self, method: str, x: ArrayLike) -> Variable:
         x = _arrays.read(x, f"{method}: x")

@@ -85,7 +85,10 @@ class Distribution(chainer.Distribution):
     @property
     def stddev(self) -> Variable:
         """The standard deviation."""
-        return _sqrt(self.variance)
+        try:
+            return _sqrt(self.variance)
+        except NotImplementedError as error:
+            raise NotImplementedError(f"{error}, so it has no stddev") from None
 
     @property
     def covariance(self) -> Variable:

@@ -55,6 +55,7 @@ class ParameterSet(Holder):
         return self.dtype.kind == "f"
 
     def _resolve(self) -> None:
+        self._variables: dict[str, Any]
         if self._is_ready():
             self.has_own_dtype = self.has_own_device = True
             self._device, self._variables = _arrays.CPU, self.given
@@ -80,7 +81,7 @@ class ParameterSet(Holder):
     def _refresh(self) -> None:
         for value, array in zip(self.given.values(), self._resolved_from, strict=True):
             # to_device replaces a Parameter's array.
-            if type(value) is not Literal and value._data[0] is not array:
+            if not isinstance(value, Literal) and value._data[0] is not array:
                 self._resolve()
                 return
 

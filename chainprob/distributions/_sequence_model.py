@@ -13,7 +13,7 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
-from chainprob._batch_view import BatchView
+from chainprob._batch_view import indexable
 from chainprob._cache import reachable
 from chainprob._distribution import Distribution, summarise
 from chainprob._integers import as_int
@@ -39,10 +39,6 @@ class Axes(NamedTuple):
     def entries(self, shape: Shape) -> int:
         """The length of the time axis, which is 1 for a constant."""
         return 1 if self.lag is None or len(shape) <= self.own else shape[-self.own - 1]
-
-
-def indexable(part: chainer.Distribution) -> Distribution:
-    return part if isinstance(part, Distribution) else BatchView(part, BatchView.whole(part))
 
 
 def _arrays_in(part: chainer.Distribution) -> Mapping[str, Any]:

@@ -12,11 +12,12 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
+from chainprob._batch_view import indexable
 from chainprob._distribution import Distribution, draw
 from chainprob._random import Noise
 from chainprob.distributions._observations import Observations
 from chainprob.distributions._parametric import Parametric, parameter
-from chainprob.distributions._sequence_model import Axes, SequenceModel, indexable
+from chainprob.distributions._sequence_model import Axes, SequenceModel
 from chainprob.distributions.categorical import Categorical
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._sequences import _hmm

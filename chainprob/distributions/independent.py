@@ -13,7 +13,7 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
-from chainprob._batch_view import BatchView
+from chainprob._batch_view import indexable, scores_its_draws
 from chainprob._distribution import Distribution, draw
 from chainprob._kl import kl_divergence, register_kl
 from chainprob.functions._elementwise import node_for, sum_last
@@ -158,6 +158,15 @@ class Independent(Distribution):
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         return draw(self.distribution, (n,), rng)
 
+    def sample_and_log_prob(
+        self, sample_shape: int | Shape = (), rng: Any = None
+    ) -> tuple[Variable, Variable]:
+        inner = self.distribution
+        if not scores_its_draws(inner) or type(self).log_prob is not Independent.log_prob:
+            return super().sample_and_log_prob(sample_shape, rng)  # keeps the fused sum
+        x, log_prob = inner.sample_and_log_prob(sample_shape, rng)
+        return x, joint_log(log_prob, self._ndims)
+
     def _beside(self, other: Any) -> Independent:
         inner = self.distribution
         if not hasattr(inner, "_beside"):
@@ -169,18 +178,12 @@ class Independent(Distribution):
     def _parameters(self) -> Any:
         return getattr(self.distribution, "_parameters", None)
 
-    def _with_batch_methods(self) -> Distribution:
-        inner = self.distribution
-        return (
-            inner if isinstance(inner, Distribution) else BatchView(inner, BatchView.whole(inner))
-        )
-
     def _expanded(self, shape: Shape) -> Distribution:
-        inner = self._with_batch_methods().expand(shape + self._joined_shape)
+        inner = indexable(self.distribution).expand(shape + self._joined_shape)
         return Independent(inner, self._ndims)
 
     def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
-        inner = self._with_batch_methods()[(*index, *[slice(None)] * self._ndims)]
+        inner = indexable(self.distribution)[(*index, *[slice(None)] * self._ndims)]
         return Independent(inner, self._ndims)
 
     def __repr__(self) -> str:

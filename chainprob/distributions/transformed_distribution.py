@@ -12,7 +12,7 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
-from chainprob._batch_view import BatchView
+from chainprob._batch_view import indexable
 from chainprob._cache import CACHE, reachable
 from chainprob._distribution import Distribution, draw
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
@@ -183,7 +183,7 @@ class TransformedDistribution(Distribution):
         shape, pushforward = _arrays.as_shape(sample_shape, "sample_shape"), self._now()
         base, log_prob = pushforward.base, None
         if tuple(base.batch_shape) != self._batch_shape:
-            base = _with_batch_methods(base).expand(self._batch_shape)
+            base = indexable(base).expand(self._batch_shape)
         if scored and isinstance(base, Distribution):
             x, log_prob = base.sample_and_log_prob(shape, **({} if rng is None else {"rng": rng}))
         else:
@@ -295,7 +295,7 @@ class TransformedDistribution(Distribution):
             event = mapped[len(mapped) - len(event) + part._ranks[0] - part._ranks[1] :]
         if self._adds_arrays():
             return super()._indexed(index, shape)
-        other = self._with(_with_batch_methods(self._base).expand(self._batch_shape)[index], shape)
+        other = self._with(indexable(self._base).expand(self._batch_shape)[index], shape)
         other._chain = Compose(parts)
         return other
 
@@ -316,10 +316,6 @@ def _is_shared_by_the_batch(part: Transform, event: Shape) -> bool:
     return (
         not wide and len(part.forward_shape(event)) == len(event) + part._ranks[1] - part._ranks[0]
     )
-
-
-def _with_batch_methods(d: Any) -> Distribution:
-    return d if isinstance(d, Distribution) else BatchView(d, BatchView.whole(d))
 
 
 def _same(a: Any, b: Any) -> bool:

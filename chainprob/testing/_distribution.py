@@ -32,7 +32,8 @@ def check_distribution(
     It covers shapes, gradients, normalisation, and samples against the stated mean, variance,
     density and cdf. Methods that raise ``NotImplementedError`` are left out. Use a small batch,
     with parameters inside their domains rather than on an edge. The checks run on a float64 copy,
-    so ``dist`` and the global random state do not change.
+    so ``dist`` and the global random state do not change. A distribution with both a density and
+    point masses, or whose parameters move a discrete support, is beyond these checks.
 
     Args:
         dist: Any chainprob or Chainer distribution.
@@ -79,7 +80,9 @@ def _host(value: Any) -> np.ndarray:
     return np.asarray(cuda.to_cpu(value.array if isinstance(value, Variable) else value))
 
 
-def _is_whole(x: Any) -> bool:
+def _is_discrete(dist: Any, x: Any) -> bool:
+    if getattr(getattr(dist, "domain", None), "discrete", False):
+        return True
     draws = _host(x)
     return x.dtype.kind != "f" or bool((draws == np.floor(draws)).all())
 
@@ -122,7 +125,7 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
         _fit.check_average("variance", squares, variance)
 
     device = _arrays.device_of(x)
-    discrete = _is_whole(x)
+    discrete = _is_discrete(dist, x)
     for member in list(np.ndindex(*dist.batch_shape))[:_MEMBERS]:
         index = (slice(None), *member)
 
@@ -143,7 +146,7 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
 def _check_gradients(leaves: dict[str, Variable], rebuild: Any, x: Any, order: int) -> None:
     dist = rebuild(leaves)
     domain = getattr(dist, "domain", None)
-    fixed = _is_whole(x)
+    fixed = _is_discrete(dist, x)
     retract = domain.retract if domain is not None else lambda value: value
     if getattr(dist, "is_circular", False):  # keep clear of where the cdf ends
         x = dist.mean.array + 0.3 * x

@@ -4,6 +4,7 @@ import pytest
 
 import chainprob
 import chainprob.distributions as D
+from chainprob._batch_view import BatchView
 from chainprob.testing import check_distribution, check_equivalent
 
 from support import host, leaf, slopes
@@ -78,3 +79,15 @@ def test_an_impossible_part_outweighs_an_infinite_one(device):
     y = D.Independent(D.Beta(a, 1), 1).log_prob(x)
     np.testing.assert_array_equal(host(y), [-np.inf, np.nan, np.inf])
     np.testing.assert_array_equal(slopes(y[0], a)[0], 0)
+
+
+@pytest.mark.parametrize("wrap", [lambda d: d, lambda d: BatchView(d, [1, 0])])
+def test_saturated_draws_keep_their_exact_scores(wrap):
+    loc = leaf([30, -30])
+    _, score = D.Independent(wrap(D.TanhNormal(loc, 1e-3)), 1).sample_and_log_prob(
+        500, np.random.default_rng(0)
+    )
+    # log(1 - tanh(u)**2) is log(4) - 2 |u| out there.
+    expected = 2 * (-0.5 * np.log(2 * np.pi * np.e * 1e-6) + 60 - np.log(4))
+    assert host(score).mean() == pytest.approx(expected, abs=0.25)  # five standard errors
+    check_equivalent(slopes(score, loc), [np.array([1000, -1000])], 1e-4)

@@ -136,7 +136,8 @@ class Vectoriser:
         self.operations: dict[str, Any] = {}
 
     def block(self, body: list[Any], outer: set[str]) -> list[Any]:
-        known, new = set(outer), []
+        known = set(outer)
+        new: list[Any] = []
         for node in body:
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 known.add(node.targets[0].id)
