@@ -49,7 +49,7 @@ def load(path: Path, optimizer: chainer.Optimizer, settings: dict, comm=None) ->
     for name, value in settings.items():
         if saved.get(name) != value:
             raise SnapshotError(f"{path} is of a run with {name} {saved.get(name)}, not {value}")
-    for name, array in state_of(optimizer).items():
+    for name, array in sorted(state_of(optimizer).items()):
         found, shape = state[name].shape if name in state else "missing", np.shape(array)
         if found != shape:
             raise SnapshotError(f"{path} is of another model: {name} is {found}, not {shape}")

@@ -106,7 +106,7 @@ def test_refuses_the_snapshot_of_another_run(finished, folder, flags, message):
 
 def test_refuses_the_snapshot_of_another_model(monkeypatch, folder):
     monkeypatch.setattr(vae, "HIDDEN", 5)
-    with pytest.raises(SystemExit, match=r"another model: .* is \(128,.*\), not \(5,"):
+    with pytest.raises(SystemExit, match=r"decoder_hidden/W is \(128, 8\), not \(5, 8\)"):
         run(folder, "--resume")
 
 
