@@ -36,7 +36,7 @@ def _below(raw: Expr, high: Expr) -> Expr:
 
 def declared_constraints(family: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The constraint on each argument, as far as ``family`` states them."""
-    if getattr(family, "__module__", "").startswith("chainer.distributions."):
+    if (getattr(family, "__module__", None) or "").startswith("chainer.distributions."):
         family = getattr(D, family.__name__, family)
     declared = dict(getattr(family, "arg_constraints", {}))
     if isinstance(family, type) and issubclass(family, D.Wishart | D.InverseWishart):
