@@ -122,39 +122,43 @@ class LowRankMVNLogProb(GaussianLogProb):
         return solution, latent
 
     def gradients(self, wanted: Any, inputs: Any, weight: Any) -> Sequence[Any]:
-        loc, parts, fold = inputs[0], self.parts, self.fold
-        weight = packed(fold.fold(weight[..., None]))
-        (count, _, size), dtype = self.kept[0].shape, self.kept[0].dtype
+        (unexplained, latent, *_), parts = self.kept, self.parts
+        weight = packed(self.fold.fold(weight[..., None]))
         total = weight.sum(axis=1, dtype=np.float64)
-        pooled_shape = np.broadcast_shapes(loc.shape[:-1], self.batch)
-        pooled = 3 not in wanted and math.prod(pooled_shape) == count
-        by_loc = by_factor = by_diagonal = by_x = None
+        pooled_shape = np.broadcast_shapes(inputs[0].shape[:-1], self.batch)
+        pooled = 3 not in wanted and math.prod(pooled_shape) == len(weight)
         if pooled and not (self.is_finished or isinstance(parts, Woodbury)):
-            weights = np.concatenate([self.kept[1][0] * weight[0], weight[0]], axis=1).T
-            sums, squares = parts.pool(self.kept[0][0], self._precision()[0], weights)
-            sums = sums.T[None]
+            given = unexplained[0], latent[0], self._precision()[0], weight[0]
+            by_loc, by_factor, squares = parts.pool(*given)
         else:
-            solution, latent = self._solved()
-            if not pooled:
-                by_loc = fold.unfold(solution * weight)
-                by_x = -by_loc if 3 in wanted else None
-            if 1 in wanted or pooled:  # one pass over the points serves both
-                right = module_of(weight).concatenate([latent * weight, weight], axis=2)
-                sums = multiply(transposed(solution), right)
-            if 2 in wanted:
-                squares = la.each_to(_weighted_square, (count, 1, size), solution, weight)[:, 0]
+            by_loc, by_factor, squares = self._sums(wanted, weight, total, pooled=pooled)
+        size, by_diagonal = unexplained.shape[2], None
         if pooled:
-            by_loc = packed(sums[:, :, -1]).reshape(*pooled_shape, size)
+            by_loc = by_loc.reshape(*pooled_shape, size)
+        if 1 in wanted:
+            by_factor = by_factor.reshape(*self.batch, size, latent.shape[2])
+        if 2 in wanted:
+            by_diagonal = cast(0.5 * (squares - total * parts.precision_diagonal()), weight.dtype)
+            by_diagonal = by_diagonal.reshape(*self.batch, size)
+        return by_loc, by_factor, by_diagonal, -by_loc if 3 in wanted else None
+
+    def _sums(self, wanted: Any, weight: Any, total: Any, *, pooled: bool) -> tuple[Any, Any, Any]:
+        """The gradients by ``loc`` and the factor, and the weighted squares of the solutions."""
+        (solution, latent), parts = self._solved(), self.parts
+        by_factor = squares = None
+        if 1 in wanted or pooled:  # one pass over the points serves both
+            right = module_of(weight).concatenate([latent * weight, weight], axis=2)
+            sums = multiply(transposed(solution), right)
+        by_loc = packed(sums[:, :, -1]) if pooled else self.fold.unfold(solution * weight)
         if 1 in wanted:
             expected = parts.gain  # the precision times the factor
             if parts.pivots is not None:
                 expected = expected + multiply(parts.pivot_whitener, parts.pivot_gain())
-            by_factor = packed(cast(sums[:, :, :-1] - total[:, :, None] * expected, dtype))
-            by_factor = by_factor.reshape(self.batch + by_factor.shape[1:])
+            by_factor = packed(cast(sums[:, :, :-1] - total[:, :, None] * expected, weight.dtype))
         if 2 in wanted:
-            by_diagonal = cast(0.5 * (squares - total * parts.precision_diagonal()), dtype)
-            by_diagonal = by_diagonal.reshape(*self.batch, size)
-        return by_loc, by_factor, by_diagonal, by_x
+            shape = len(solution), 1, solution.shape[2]
+            squares = la.each_to(_weighted_square, shape, solution, weight)[:, 0]
+        return by_loc, by_factor, squares
 
     def on_graph(self, residual: Variable, *spread: Variable) -> Variable:
         factor = replaced(spread[0], self.factor_ok, 1, 2)

@@ -32,6 +32,12 @@ def _holders(block: tuple[int, int, np.ndarray]) -> int:
 _UNUSED = _holders((0, 0, np.empty(0)))
 
 
+def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """A new array that starts on a cache line, so that no vector load straddles two."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
+
+
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """``numpy.empty``, aligned to a cache line if it is large."""
     size = math.prod(shape) * dtype.itemsize

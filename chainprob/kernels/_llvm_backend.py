@@ -201,7 +201,11 @@ def _choose_split(
         copied = sum(count for slot, count in totals.items() if not steps[slot])
         return max(1, min(wanted, length, size // (32 * copied) if copied else wanted))
 
-    axis = max(range(len(axes) - whole_rows), key=lambda axis: min(parts_along(axis), 8))
+    def merit(axis: int) -> tuple[int, int]:
+        # Parts that lie far apart in memory share no cache lines.
+        return min(parts_along(axis), 8), axes[axis][0] * max(map(abs, axes[axis][1]))
+
+    axis = max(range(len(axes) - whole_rows), key=merit)
     return axis, parts_along(axis)
 
 

@@ -53,7 +53,12 @@ def _jit(name: str, source: str, body: Any, signature: Any, folder: Path | None)
     filename = str(folder / "kernel.py") if folder else f"<{name}>"
     exec(compile(source, filename, "exec"), module.__dict__)
     jit = numba.njit(
-        signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True, cache=bool(folder)
+        signature,
+        nogil=True,
+        error_model="numpy",
+        no_cfunc_wrapper=True,
+        _nrt=False,
+        cache=bool(folder),
     )
     return jit(module.kernel)
 

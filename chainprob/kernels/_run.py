@@ -16,7 +16,7 @@ from chainprob.kernels._program import Program
 
 # Below this many elements, a compiled loop saves too little to be worth waiting for.
 COMPILE_THRESHOLD = 32768
-_ITERATION_WEIGHT = 256
+_ITERATION_WEIGHT = 32
 
 if not hasattr(chainer.global_config, "chainprob_cpu_backend"):
     chainer.global_config.chainprob_cpu_backend = "auto"

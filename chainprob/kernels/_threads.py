@@ -122,6 +122,7 @@ def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+@functools.cache
 def thread_count() -> int:
     """``NUMBA_NUM_THREADS``, or else the number of cores that this process may use."""
     chosen = os.environ.get("NUMBA_NUM_THREADS", "")
@@ -133,6 +134,7 @@ def thread_count() -> int:
 class _Pool:
     def __init__(self) -> None:
         self.serve, self.share = _compiled(_write_serve, 2), _compiled(_write_share, 5)
+        self.share_address = _address(self.share)
         self.workers, self.limit = 0, thread_count() - 1
         # Never freed, because the workers outlive the interpreter.
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
@@ -170,12 +172,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def share(work: int, first: int, second: int, parts: int) -> None:
-    """Call the machine code at ``work`` with ``(first, second, part)`` for each part."""
+def _staffed(parts: int) -> _Pool:
     pool = _pool()
     if pool.workers < min(parts - 1, pool.limit):
         pool.hire(parts - 1)
+    return pool
+
+
+def share(work: int, first: int, second: int, parts: int) -> None:
+    """Call the machine code at ``work`` with ``(first, second, part)`` for each part."""
+    pool = _staffed(parts)
     pool.share(pool.address, work, first, second, parts)
+
+
+def entry_point(parts: int) -> tuple[int, int]:
+    """For compiled callers: the address of ``share``, and the board that it takes first."""
+    pool = _staffed(parts)
+    return pool.share_address, pool.address
 
 
 def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:

@@ -104,15 +104,11 @@ class HiddenMarkovLogProb(Node):
         count, steps, k = filtered.shape
         weight = xp.zeros(count) if by_total is None else table(by_total.array, 0)
         pull = xp.zeros((count, 0, k)) if by_ahead is None else table(by_ahead.array, 2)
-        by_evidence, ratio = scratch(xp, count, steps, k), scratch(xp, count, steps - 1, k)
-        by_moves = xp.zeros((count, *moves.shape[1:]))
-        results = by_evidence, ratio, by_moves, xp.empty((count, k))
+        by_evidence = scratch(xp, count, steps, k)
+        pairs, by_moves = (xp.zeros((count, *moves.shape[1:])) for _ in range(2))
+        results = by_evidence, pairs, by_moves, xp.empty((count, k)), xp.empty((count, k))
         recursions.backward(count, steps * k * k, rows, into, *rest, weight, pull, *results, k=k)
 
-        if moves.shape[1] == 1:
-            pairs = xp.matmul(filtered[:, :-1].swapaxes(1, 2), ratio)[:, None]
-        else:
-            pairs = filtered[:, :-1, :, None] * ratio[:, :, None, :]
         pairs = pairs.reshape(self.batch + moves.shape[1:])
         moves = moves.reshape(self.shapes[1] + moves.shape[1:])
         pairs *= moves

@@ -90,16 +90,17 @@ def backward(
     by_total: Any,
     by_ahead: Any,
     by_evidence: Any,
-    ratio: Any,
+    pairs: Any,
     by_tiny_moves: Any,
+    ratio: Any,
     logs: Any,
     *,
     k: int,
 ) -> None:
     """Pull back the gradients of the total and, if it has steps, of the log of ``ahead``.
 
-    The gradient of a log-transition is ``filtered[i] * moves[i, j] * ratio[j]``, which is left to a
-    matrix product, plus ``by_tiny_moves``. ``into`` is ``moves``, transposed.
+    The gradient of a log-transition is ``moves * pairs + by_tiny_moves``. ``into`` is ``moves``,
+    transposed.
     """
     a = rows[s, 1]
     e = rows[s, 2]
@@ -111,19 +112,22 @@ def backward(
         direct = 0.0
         lost = 0.0
         for j in range(k):
-            ratio[s, t, j] = by_evidence[s, t + 1, j]
+            ratio[s, j] = by_evidence[s, t + 1, j]
         if by_ahead.shape[1] > 0:
             for j in range(k):
-                ratio[s, t, j] += by_ahead[s, t + 1, j]
+                ratio[s, j] += by_ahead[s, t + 1, j]
                 direct += by_ahead[s, t + 1, j]
         for j in range(k):
             chance = ahead[s, t + 1, j]
-            ratio[s, t, j] = where(chance < 0, 0.0, ratio[s, t, j] * (1.0 / chance))
+            ratio[s, j] = where(chance < 0, 0.0, ratio[s, j] * (1.0 / chance))
             lost += where((chance < 0) & (chance > -INF), 1.0, 0.0)
         for i in range(k):
-            by_evidence[s, t, i] = sum(ratio[s, t, j] * into[a, move, j, i] for j in range(k))
+            by_evidence[s, t, i] = sum(ratio[s, j] * into[a, move, j, i] for j in range(k))
         for i in range(k):
             by_evidence[s, t, i] = filtered[s, t, i] * (by_evidence[s, t, i] - direct)
+        for i in range(k):
+            for j in range(k):
+                pairs[s, move, i, j] += filtered[s, t, i] * ratio[s, j]
         if rarely(lost > 0):
             peak = -INF
             for i in range(k):

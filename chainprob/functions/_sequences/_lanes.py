@@ -85,14 +85,11 @@ class recursion:
         key = tuple(fixed.items())
         if key not in self._built:
             kinds = [array.dtype.kind for array in arrays]
-            self._built[key] = _loops.loop(_translate.to_python(self.function, fixed, kinds))
+            self._built[key] = _loops.shared_loop(_translate.to_python(self.function, fixed, kinds))
         loop = self._built[key]
         arguments = (*arrays, *(int(sizes[name]) for name in _translate.sizes_of(self.function)))
-        parts = min(count, work // _WORTH_A_THREAD, 2 * _threads.thread_count())
-        if parts > 1:
-            _threads.in_parts(lambda start, stop: loop(start, stop, *arguments), count, parts)
-        else:
-            loop(0, count, *arguments)
+        parts = min(count, work // _WORTH_A_THREAD, _threads.thread_count())
+        loop(count, max(parts, 1), *arguments)
 
     def _on_cuda(self, count: int, arrays: Sequence[Any], sizes: dict[str, int]) -> None:
         kinds = tuple((array.dtype.kind, array.ndim) for array in arrays)
