@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import chainer
@@ -39,7 +40,7 @@ class Interval(Constraint):
         )
         self.closed, self.discrete, self.name = closed, integer, name
 
-    @property
+    @functools.cached_property
     def _has_plain_bounds(self) -> bool:
         return isinstance(self.low, _NUMBER) and isinstance(self.high, _NUMBER)
 
@@ -67,10 +68,10 @@ class Interval(Constraint):
     def holds_everywhere(self, array: Any) -> bool:
         if not isinstance(array, np.ndarray) or not self._has_plain_bounds:
             return super().holds_everywhere(array)
-        if use_compiled(array.size):  # one pass, and no boolean temporaries
-            faults = _faults(float(self.low), float(self.high), self.closed, self.discrete)
-            return not run(faults, [array], _arrays.native(array.dtype), array.shape, [()])[0]
-        return np.count_nonzero(self.holds(array)) == array.size
+        if use_compiled(array.size):
+            return _all_within([self], [array])
+        # On short arrays, searching a mask's bytes is several times as fast as all().
+        return 0 not in (np.isfinite(array) if self is real else self.holds(array)).tobytes()
 
     def __repr__(self) -> str:
         left = "[" if self.closed in ("both", "left") else "("
@@ -80,10 +81,33 @@ class Interval(Constraint):
 
 
 @functools.lru_cache(maxsize=64)
-def _faults(low: float, high: float, closed: str, integer: bool) -> Program:
-    interval = Interval(low, high, closed, integer=integer)
-    # Adding -0.0 changes nothing, so the compiler leaves it out.
-    return Program.trace(lambda x: ops.rarely(~interval.holds(x), 1, -0.0), 1)
+def _faults(*intervals: tuple[float, float, str, bool]) -> Program:
+    def count(*values: Expr) -> Expr:
+        checks = (
+            Interval(low, high, closed, integer=integer).holds(x)
+            for (low, high, closed, integer), x in zip(intervals, values, strict=True)
+        )
+        # Adding -0.0 changes nothing, so the compiler leaves it out.
+        return ops.rarely(~functools.reduce(Expr.__and__, checks), 1, -0.0)
+
+    return Program.trace(count, len(intervals))
+
+
+def _all_within(intervals: Sequence[Interval], arrays: Sequence[np.ndarray]) -> bool:
+    """One pass over arrays of one shape and dtype, with no boolean temporaries."""
+    faults = _faults(*[(float(c.low), float(c.high), c.closed, c.discrete) for c in intervals])
+    dtype, shape = _arrays.native(arrays[0].dtype), arrays[0].shape
+    return not run(faults, arrays, dtype, shape, [()], [np.dtype(np.float64)])[0]
+
+
+def pass_together(constraints: Sequence[Any], arrays: Sequence[Any]) -> bool:
+    """Whether one kernel can check all these arrays, and they are valid."""
+    first = arrays[0]
+    if len(arrays) < 2 or type(first) is not np.ndarray or not use_compiled(first.size):
+        return False
+    alike = all(x.shape == first.shape and x.dtype == first.dtype for x in arrays)
+    fixed = all(type(c) is Interval and c._has_plain_bounds for c in constraints)
+    return alike and fixed and _all_within(constraints, arrays)
 
 
 real = Interval(-math.inf, math.inf, "neither", name="finite real numbers")

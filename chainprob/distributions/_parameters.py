@@ -16,6 +16,7 @@ from chainprob._arrays import Given, Literal
 from chainprob._cache import Holder
 from chainprob._distribution import summarise
 from chainprob.constraints import Constraint
+from chainprob.constraints._scalars import pass_together
 from chainprob.kernels._layout import Shape
 
 Selection = tuple[Shape, tuple[Any, ...]]
@@ -137,11 +138,13 @@ class ParameterSet(Holder):
         return other
 
     def validate(self, constraints: Mapping[str, Constraint]) -> None:
-        for name, value in self._variables.items():
-            constraint, array = constraints[name], value.raw_array
+        arrays = {name: value._data[0] for name, value in self._variables.items()}
+        if arrays and pass_together([constraints[name] for name in arrays], list(arrays.values())):
+            return
+        for name, array in arrays.items():
             with _arrays.on_device_of(array):
-                if not constraint.holds_everywhere(array):
-                    raise ValueError(f"{self.owner}: {_complaint(name, array, constraint)}")
+                if not constraints[name].holds_everywhere(array):
+                    raise ValueError(f"{self.owner}: {_complaint(name, array, constraints[name])}")
 
     def to_state(self) -> dict[str, Any]:
         """Plain containers only: this is a stored format."""

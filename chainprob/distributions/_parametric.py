@@ -74,6 +74,7 @@ class Parametric(Distribution):
     """The constraint on each parameter."""
 
     _counts: ClassVar[set[str]] = set()
+    _declared_ndims: ClassVar[dict[str, int]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -84,6 +85,7 @@ class Parametric(Distribution):
             if isinstance(member, parameter)
         }
         cls._counts = {name for name, allowed in cls.arg_constraints.items() if allowed.discrete}
+        cls._declared_ndims = {name: c.event_ndim for name, c in cls.arg_constraints.items()}
 
     def __init__(self, parameters: Mapping[str, ArrayLike], validate_args: bool | None = None):
         owner, given = type(self).__name__, {}
@@ -100,7 +102,7 @@ class Parametric(Distribution):
             self._validate()
 
     def _event_ndims(self) -> dict[str, int]:
-        return {name: constraint.event_ndim for name, constraint in self.arg_constraints.items()}
+        return self._declared_ndims
 
     def _check_event_shapes(self) -> None:
         """Raise if the parameters' trailing axes disagree. This runs even without validation."""

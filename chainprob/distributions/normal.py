@@ -21,6 +21,12 @@ from chainprob.kernels._gaussian import LOG_SQRT_2PI
 from chainprob.kernels._layout import Shape
 
 
+def _over(slope: Expr, scale: Expr) -> Expr:
+    """``slope / scale``, where several slopes or many points can share one division."""
+    reciprocal = 1 / scale
+    return ops.rarely(ops.isinf(reciprocal), slope / scale, slope * reciprocal)
+
+
 class Normal(ElementwiseDistribution):
     r"""The normal distribution.
 
@@ -68,6 +74,9 @@ class Normal(ElementwiseDistribution):
         root = ops.exp(-0.5 * self.log_scale)
         return ops.weighted(ops.weighted(distance, root), root)
 
+    def _per_scale(self: Traced, slope: Expr) -> Expr:
+        return _over(slope, self.scale) if "scale" in self.given else self._in_scales(slope)
+
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
         return self._log_prob_bulk(x) - (self.log_scale + LOG_SQRT_2PI)
@@ -79,8 +88,8 @@ class Normal(ElementwiseDistribution):
     @log_prob.partials
     def _(self: Traced, x: Expr) -> dict[str, Expr]:
         z = self._in_scales(x - self.loc)
-        by_loc, by_log_scale = self._in_scales(z), z * z - 1
-        by_scale = by_log_scale / self.scale
+        by_log_scale = z * z - 1
+        by_loc, by_scale = self._per_scale(z), _over(by_log_scale, self.scale)
         return {"loc": by_loc, "x": -by_loc, "scale": by_scale, "log_scale": by_log_scale}
 
     @fused
@@ -155,8 +164,8 @@ def _kl_normal_normal(p: Traced, q: Traced) -> Expr:
 def _(p: Traced, q: Traced) -> tuple[dict[str, Any], dict[str, Any]]:
     excess, _ = _scale_ratio(p, q)
     z = q._in_scales(p.loc - q.loc)
-    by_loc, by_log_scale = q._in_scales(z), -(excess + z * z)
+    by_loc, by_log_scale = q._per_scale(z), -(excess + z * z)
     return (
         {"loc": by_loc, "log_scale": excess, "scale": excess / p.scale},
-        {"loc": -by_loc, "log_scale": by_log_scale, "scale": by_log_scale / q.scale},
+        {"loc": -by_loc, "log_scale": by_log_scale, "scale": _over(by_log_scale, q.scale)},
     )

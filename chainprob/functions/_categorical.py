@@ -13,15 +13,17 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._node import Node, reshape
-from chainprob.functions._softmax import log_share, normalise_rows
+from chainprob.functions._softmax import log_share, normalise_keeping_odds, normalise_rows
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
-from chainprob.kernels._run import cast, run
+from chainprob.kernels._run import cast, run, setting, use_compiled
 
 _FLOAT64 = np.dtype(np.float64)
 _EXACT_IN_FLOAT32 = 2**24
+_LONG_ROW = 64
+_WORTH_A_THREAD = 1 << 18
 
 
 def row_indices(xp: Any, batch_shape: Shape) -> tuple[Any, ...]:
@@ -132,6 +134,13 @@ class CategoricalLogProb(Node):
     """
 
     input_names = ("logit", "x")
+    _wants_gradient = False
+    _odds: Any = None
+
+    def apply(self, inputs: Sequence[Any]) -> tuple[Variable, ...]:
+        wanted = any(getattr(x, "requires_grad", False) for x in inputs[:1])
+        self._wants_gradient = wanted and setting("enable_backprop")
+        return super().apply(inputs)
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
         logit, x = self.name_inputs(inputs).values()
@@ -140,7 +149,16 @@ class CategoricalLogProb(Node):
         self.labels = labels = Labels(x, logit.shape, self.label)
         self.keep_inputs(inputs)
         self.retain_outputs((1,))
-        self.peak, log_total = normalise_rows(logit)
+        is_large = labels.xp is np and use_compiled(logit.size) and logit.shape[-1] >= _LONG_ROW
+        if (
+            self._wants_gradient
+            and is_large
+            and labels.shape == logit.shape[:-1]
+            and logit.itemsize > 2
+        ):
+            self.peak, log_total, self._odds = normalise_keeping_odds(logit)
+        else:
+            self.peak, log_total = normalise_rows(logit)
         operands = [labels.read(logit), self.peak[..., 0], log_total[..., 0], labels.penalty]
         (score,) = run(_SCORE, operands, _arrays.native(logit.dtype), labels.shape)
         self.score = score.copy()  # the caller may write into the result
@@ -152,6 +170,11 @@ class CategoricalLogProb(Node):
         logit, _ = self.kept_inputs()
         (log_total,) = self.get_retained_outputs()
         labels, xp, (by_score, by_total) = self.labels, self.labels.xp, upstream
+        odds, self._odds = self._odds, None  # the first backward pass turns them into its result
+        is_plain = odds is not None and by_total is None and not setting("enable_backprop")
+        if is_plain and np.isfinite(self.score).all() and np.isfinite(by_score.array).all():
+            self._scale_odds(odds, log_total.array, by_score.array)
+            return _arrays.new_variable(cast(odds, logit.dtype), False), None
         if by_score is None:
             by_score = xp.zeros(labels.shape, log_total.dtype)
         hit = node_for(_effective_weight).over((by_score, self.score), dtype=log_total.dtype)
@@ -168,3 +191,18 @@ class CategoricalLogProb(Node):
             weight = weight - by_total
         gradient = node_for(rule).over((logit, self.peak, log_total, weight, *hits))
         return (gradient if logit.dtype.isnative else F.cast(gradient, logit.dtype)), None
+
+    def _scale_odds(self, odds: np.ndarray, log_total: np.ndarray, weight: np.ndarray) -> None:
+        from chainprob.kernels import _threads  # this imports LLVM
+
+        with np.errstate(all="ignore"):
+            rows = odds.reshape(-1, odds.shape[-1])
+            factors = (-weight[..., None] * np.exp(-log_total)).reshape(-1, 1)
+
+            def scale(start: int, stop: int) -> None:
+                with np.errstate(all="ignore"):
+                    np.multiply(rows[start:stop], factors[start:stop], out=rows[start:stop])
+
+            parts = min(len(rows), _threads.thread_count(), 1 + odds.size // _WORTH_A_THREAD)
+            _threads.in_parts(scale, len(rows), parts)
+            odds[self.labels.index] = -weight * np.expm1(self.score)

@@ -94,8 +94,8 @@ def _factorise(
 ) -> None:
     """Write the tables, and in ``small`` the capacitance's factor above a spare row.
 
-    ``scaled`` ends as the gain in float64. ``sums`` gets each coordinate's ratio of signal to noise,
-    and its leverage.
+    ``scaled`` ends as the gain in float64. ``sums`` gets each coordinate's ratio of signal to
+    noise, and its leverage.
     """
     rank = len(gain)
     lower, weights, ratio, leverage = small[:rank], small[rank], sums[0], sums[1]

@@ -16,6 +16,7 @@ from chainprob.kernels._layout import LOADABLE, Shape
 from chainprob.kernels._program import Program
 from chainprob.kernels._row import Access, Nest
 from chainprob.kernels._run import COMPILE_THRESHOLD, weighted_size
+from chainprob.kernels._simd import REGISTER_BYTES
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _PART_WORK, _MAX_PARTS = 1_000_000, 32  # a part's elements times the program's cost
@@ -57,14 +58,11 @@ def run(
     buffers = [allocate(size, kind) for allocate, size, kind in recipe.buffers]
     operands = (*inputs, *buffers)
     recipe.call(id(operands))
-    return list(map(_join_parts, buffers, targets)) if recipe.has_private_sums else buffers
-
-
-def _join_parts(buffer: Any, target: Shape) -> Any:
-    if buffer.shape == target:
-        return buffer
+    if not recipe.has_private_sums:
+        return buffers
     with np.errstate(all="ignore"):
-        return np.asarray(buffer.sum(0))
+        pairs = zip(buffers, targets, strict=True)
+        return [y if y.shape == target else np.asarray(np.add.reduce(y)) for y, target in pairs]
 
 
 def _loadable(x: Any) -> Any:
@@ -98,7 +96,8 @@ def _prepare(
     summed = [not by_rows and math.prod(target) < math.prod(shape) for target in targets]
     operands = inputs + [packed(stored, target) for target in targets]
     axes = _layout.collapse(shape, [walk(layout) for layout in operands], keep_last=by_rows)
-    axes, short = _order_axes(axes, by_rows, working)
+    sums_rows = by_rows or 0 in axes[-1][1][len(inputs) :]
+    axes, short = _order_axes(axes, by_rows, sums_rows, working)
 
     accesses, rows = [], math.prod(length for length, _ in axes[:-1])
     for slot, (kind, size, _) in enumerate(operands):
@@ -148,7 +147,7 @@ def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np
     return allocate, shape, access.dtype
 
 
-def _order_axes(axes: Axes, by_rows: bool, working: np.dtype) -> tuple[Axes, int]:
+def _order_axes(axes: Axes, by_rows: bool, sums_rows: bool, working: np.dtype) -> tuple[Axes, int]:
     """Put the loops in order. Also return the length of the rows, if each is to be one vector."""
     if not by_rows and axes[-1][0] < _GATHERED_ROW:
         axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
@@ -160,6 +159,11 @@ def _order_axes(axes: Axes, by_rows: bool, working: np.dtype) -> tuple[Axes, int
             return axes[axis][0] >= 8, axes[axis][1].count(0), axis
 
         axes.insert(-1, axes.pop(max(range(len(axes) - 1), key=merit)))
+        lanes, steps = REGISTER_BYTES // working.itemsize, axes[-1][1]
+        # One register at a time, so that the steady operands all fit.
+        if not sums_rows and length > lanes and length % lanes == 0:
+            axes.insert(-2, (length // lanes, [step * lanes for step in steps]))
+            axes[-1], length = (lanes, steps), lanes
     padding = [(1, [0] * len(axes[0][1])) for _ in range(_MIN_DEPTH - len(axes))]
     return padding + axes, length * is_short
 

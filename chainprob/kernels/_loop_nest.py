@@ -45,6 +45,5 @@ def write(module: ir.Module, name: str, program: Program, nest: Nest) -> None:
             index = loops.enter_context(counting(b, I64(0), lengths[axis]))
             addresses = moved(addresses, axis, index)
         row = Row(b, program, nest, lengths[-2], [strides[-2] for strides in table])
-        with row.holding_steady(addresses), counting(b, I64(0), lengths[column]) as index:
-            row.write(moved(addresses, column, index))
+        row.write_column(lengths[column], lambda index: moved(addresses, column, index))
     b.ret_void()

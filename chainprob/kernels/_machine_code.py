@@ -20,6 +20,7 @@ from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_nam
 
 _SOURCES = (
     "_control_flow.py",
+    "_doubts.py",
     "_loop_nest.py",
     "_machine_code.py",
     "_row.py",

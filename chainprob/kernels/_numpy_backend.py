@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from chainprob.kernels import _elementary, _gaussian, _trigonometric
 from chainprob.kernels import _expr as e
+from chainprob.kernels._doubts import doubts_about
 from chainprob.kernels._expr import Expr, Op
 from chainprob.kernels._layout import Shape, sum_to
 from chainprob.kernels._program import Program
@@ -33,7 +34,7 @@ NATIVE: dict[Op, str] = {
     e.NOT: "~{}",
     e.WHERE: "np.where({}, {}, {})",
     e.ROW_SUM: "row_sum({}, shape)",
-    e.ROW_MAX: "widen({}, shape).max(-1, keepdims=True, initial=-np.inf)",
+    e.ROW_MAX: "np.maximum.reduce(widen({}, shape), -1, keepdims=True, initial=-np.inf)",
     _elementary.maximum: "np.maximum({}, {})",
     _elementary.minimum: "np.minimum({}, {})",
     _elementary.exp: "np.exp({})",
@@ -54,7 +55,7 @@ def _widen(x: Any, shape: Shape) -> Any:
 
 
 def _row_sum(x: Any, shape: Shape) -> Any:
-    return _widen(x, shape).sum(-1, np.float64, keepdims=True).astype(x.dtype)
+    return np.add.reduce(_widen(x, shape), -1, np.float64, keepdims=True).astype(x.dtype)
 
 
 class _Writer:
@@ -94,6 +95,27 @@ class _Writer:
             known[expr] = name
         return [known[root] for root in roots]
 
+    def write_ordinary(self, roots: Sequence[Expr], known: dict[Expr, str]) -> None:
+        """Return the results at once if no element needs a rare branch."""
+        steps = e.schedule(roots, known, e.eager_args)
+        finite, tests = doubts_about(steps, self.working)
+        if not (finite or tests) or any(isinstance(x.op, e.Loop) for x in steps):
+            return
+        plain: dict[Expr, Expr] = {}
+        for x in steps:
+            args = [plain.get(arg, arg) for arg in e.eager_args(x)]
+            plain[x] = args[1] if x.op is e.RARELY else e.node(x.op, *args, payload=x.payload)
+
+        def names(group: Iterable[Expr]) -> list[str]:
+            return self.write([plain.get(x, x) for x in group], known, " ")
+
+        # On short arrays, searching a mask's bytes is several times as fast as any() or all().
+        checks = [f"0 in np.isfinite({name}).tobytes()" for name in names(finite)]
+        masks = zip(names(test for test, _ in tests), tests, strict=True)
+        checks += [f"{int(wanted)} in {name}.tobytes()" for name, (_, wanted) in masks]
+        results = ", ".join(names(roots))
+        self.lines.append(f" if not ({' or '.join(checks)}): return [{results}]")
+
     def _loop(self, loop: e.Loop, name: str, initial: list[str], indent: str) -> None:
         state = [f"{name}_{index}" for index in range(len(initial))]
         self.lines.append(f"{indent}{', '.join(state)} = {', '.join(initial)}")
@@ -111,7 +133,9 @@ def _build(program: Program, dtype: np.dtype) -> tuple[np.dtype, Callable[..., A
     working = program.working_dtype(dtype)
     inputs = {x: f"x{x.payload}" for x in e.placeholders(program.arity)}
     writer = _Writer(working)
-    results = writer.write(program.lower(NATIVE, working, dtype).outputs, dict(inputs), " ")
+    outputs, known = program.lower(NATIVE, working, dtype).outputs, dict(inputs)
+    writer.write_ordinary(outputs, known)
+    results = writer.write(outputs, known, " ")
     header = f"def kernel(shape, {', '.join(inputs.values())}):"
     source = "\n".join([header, *writer.lines, f" return [{', '.join(results)}]"])
     if "special." in source:
@@ -130,16 +154,13 @@ def run(
             program.built[dtype] = _build(program, dtype)
         working, kernel = program.built[dtype]
         inputs = [np.asarray(array, working) for array in arrays]
-        taken = set(map(id, inputs))
-        outputs = []
-        results = kernel(shape, *inputs)
-        for result, target, per_row in zip(results, targets, program.per_row, strict=True):
-            # Inputs, constants and repeated outputs are copied: the caller owns what it gets.
-            fresh = result.ndim and result.shape == target and id(result) not in taken
-            taken.add(id(result))
-            if per_row or target == shape:
-                output = _widen(result, target)
-            else:
-                output = sum_to(_widen(result, shape), target)
-            outputs.append(np.asarray(output) if fresh else np.array(output, order="C"))
-        return outputs
+        results, taken = kernel(shape, *inputs), list(map(id, inputs))
+        for index, result in enumerate(results):
+            target = targets[index]
+            if target != shape and not program.per_row[index]:
+                results[index] = np.asarray(sum_to(_widen(result, shape), target), order="C")
+            elif result.shape != target or not target or id(result) in taken:
+                # Inputs, constants and repeated outputs are copied: the caller owns what it gets.
+                results[index] = np.array(_widen(result, target), order="C")
+            taken.append(id(result))
+        return results

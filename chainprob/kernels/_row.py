@@ -1,11 +1,10 @@
-"""Write the innermost loops of a kernel: one for each row reduction, then one for the outputs."""
+"""Write the innermost loops of a kernel: as few passes along a row as its reductions allow."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from chainprob.kernels._simd import Vectors, scalar_type, type_suffix
 from chainprob.kernels._speculation import speculate
 
 _FLOAT64 = np.dtype("float64")
+_RUN = 8  # short rows that are added up in the working type before they join a float64 total
 
 Sink = Callable[[Any, Any, Any], None]
 """Takes a vector of results, its index in the row, and its mask if it has one."""
@@ -64,44 +64,59 @@ class Row:
         self.steady_inputs: set[Expr] = set()
         self.steady: dict[int, _Total] = {}
 
-    @contextlib.contextmanager
-    def holding_steady(self, addresses: Sequence[ir.Value]) -> Iterator[None]:
-        """Surrounds the loop over rows: reads steady inputs before, and adds up sums after."""
-        self.addresses = addresses
+    def write_column(self, count: ir.Value, locate: Callable[[ir.Value], list[ir.Value]]) -> None:
+        """Loop over ``count`` rows. ``locate(index)`` gives the operands' addresses in each."""
+        b, v = self.b, self.v
+        self.addresses = first_row = locate(I64(0))
         for x in e.placeholders(self.program.arity):
             if self.operands[x.payload].steady:
                 self.known[x] = self._input(x.payload, I64(0), self.filled)
         self.steady_inputs = set(self.known)
-        for slot, access in enumerate(self.operands):
-            if access.steady and access.accumulates:
-                self.steady[slot] = _Total(self.v, e.ROW_SUM)
-        yield
-        self.addresses = addresses
-        for slot, total in self.steady.items():
+        slots = [slot for slot, x in enumerate(self.operands) if x.steady and x.accumulates]
+        if not slots:
+            with counting(b, I64(0), count) as index:
+                self._write_row(locate(index))
+            return
+
+        totals = {slot: _Total(v, e.ROW_SUM, _FLOAT64) for slot in slots}
+        with counting(b, I64(0), count, _RUN) as start:
+            self.steady = {slot: _Total(v, e.ROW_SUM, v.working) for slot in slots}
+            with counting(b, start, lesser(b, b.add(start, I64(_RUN)), count)) as index:
+                self._write_row(locate(index))
+            for slot, total in totals.items():
+                total.include(b.load(self.steady[slot].slot), start, None)
+        self.addresses = first_row
+        for slot, total in totals.items():
             if self.operands[slot].walk == "fixed":
                 self._store_scalar(slot, total.finish(), total.dtype)
             else:
-                self._store(slot, self.b.load(total.slot), I64(0), self.filled)
+                self._store(slot, b.load(total.slot), I64(0), self.filled)
 
-    def write(self, addresses: Sequence[ir.Value]) -> None:
-        v, program = self.v, self.program
-        self.addresses = addresses
+    def _total(self, op: e.Op) -> _Total:
+        """A short row is summed in pairs, which loses no more than its terms already have."""
+        return _Total(
+            self.v, op, _FLOAT64 if op is e.ROW_SUM and not self.short else self.v.working
+        )
+
+    def _write_row(self, addresses: Sequence[ir.Value]) -> None:
+        program, self.addresses = self.program, addresses
         for x in e.placeholders(program.arity):
             if x not in self.known and self.operands[x.payload].walk == "fixed":
                 self.known[x] = self._input(x.payload, I64(0), None)
-        while pending := [r for r in program.reductions if r not in self.known]:
-            ready = [r for r in pending if not set(pending) & set(e.schedule(r.args, self.known))]
-            totals = [_Total(v, reduction.op) for reduction in ready]
-            self._sweep([r.args[0] for r in ready], [t.include for t in totals])
-            for reduction, total in zip(ready, totals, strict=True):
-                self.known[reduction] = v.splat(v.cast(total.finish(), total.dtype, v.working))
-
         outputs = dict(enumerate(program.outputs, program.arity))
-        per_row = [slot for slot in outputs if program.per_row[slot - program.arity]]
+        per_row = {s: outputs.pop(s) for s in list(outputs) if program.per_row[s - program.arity]}
+        pending = set(program.reductions)
+        while pending or outputs:
+
+            def is_ready(roots: Sequence[Expr]) -> bool:
+                return pending.isdisjoint(e.schedule(roots, self.known))
+
+            ready = [r for r in program.reductions if r in pending and is_ready(r.args)]
+            written = [slot for slot, output in outputs.items() if is_ready([output])]
+            self._pass(ready, {slot: outputs.pop(slot) for slot in written})
+            pending.difference_update(ready)
         if per_row:
-            self._write_per_row({slot: outputs.pop(slot) for slot in per_row})
-        if outputs:
-            self._write_outputs(outputs)
+            self._write_per_row(per_row)
 
     def _write_per_row(self, outputs: dict[int, Expr]) -> None:
         b, one = self.b, Vectors(self.b, self.v.working, 1)
@@ -112,16 +127,23 @@ class Row:
         for slot, value in zip(outputs, values, strict=True):
             self._store_scalar(slot, b.extract_element(value, I32(0)), one.working)
 
-    def _write_outputs(self, outputs: dict[int, Expr]) -> None:
-        totals = {
-            slot: _Total(self.v, e.ROW_SUM)
+    def _pass(self, reductions: list[Expr], outputs: dict[int, Expr]) -> None:
+        """One pass along the row, which takes some reductions and writes some outputs."""
+        v, running = self.v, [self._total(reduction.op) for reduction in reductions]
+        sums = {
+            slot: self._total(e.ROW_SUM)
             for slot in outputs
             if self.operands[slot].walk == "fixed" and slot not in self.steady
         }
-        sinks: dict[int, Sink] = {slot: functools.partial(self._store, slot) for slot in outputs}
-        sinks |= {slot: total.include for slot, total in (totals | self.steady).items()}
-        self._sweep(list(outputs.values()), list(sinks.values()))
-        for slot, total in totals.items():
+        totals = sums | self.steady
+        sinks: list[Sink] = [total.include for total in running]
+        sinks += [
+            totals[s].include if s in totals else functools.partial(self._store, s) for s in outputs
+        ]
+        self._sweep([*(reduction.args[0] for reduction in reductions), *outputs.values()], sinks)
+        for reduction, total in zip(reductions, running, strict=True):
+            self.known[reduction] = v.splat(v.cast(total.finish(), total.dtype, v.working))
+        for slot, total in sums.items():
             self._store_scalar(slot, total.finish(), total.dtype)
 
     def _sweep(self, roots: Sequence[Expr], sinks: Sequence[Sink]) -> None:
@@ -232,11 +254,10 @@ def _masked(action: str, kind: ir.Type, place: ir.Value) -> str:
 
 
 class _Total:
-    """A running sum (in float64) or maximum, kept lane by lane until the row ends."""
+    """A running sum or maximum, kept lane by lane until the row ends."""
 
-    def __init__(self, v: Vectors, op: e.Op) -> None:
-        self.v, self.op, sums = v, op, op is e.ROW_SUM
-        self.dtype = _FLOAT64 if sums else v.working
+    def __init__(self, v: Vectors, op: e.Op, dtype: np.dtype) -> None:
+        self.v, self.op, self.dtype, sums = v, op, dtype, op is e.ROW_SUM
         self.neutral = v.constant(v.of(scalar_type(self.dtype)), -0.0 if sums else -math.inf)
         self.slot = variable(v.builder, self.neutral)
 

@@ -18,6 +18,8 @@ from chainprob.kernels import _expr as e
 from chainprob.kernels._control_flow import I1, I32
 from chainprob.kernels._expr import Expr
 
+REGISTER_BYTES = 32
+
 _BINARY = {
     e.ADD: "fadd",
     e.SUB: "fsub",

@@ -108,3 +108,24 @@ def test_it_matches_chainer():
     logit, x = np.array([[-2, 0.5, 3], [0, 1, 0]], "f"), np.array([[2, 0]], "i")
     ours, theirs = (m.Categorical(logit=logit) for m in (D, chainer.distributions))
     check_equivalent(*([d.params, d.log_p, d.log_prob(x)] for d in (ours, theirs)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(70,), (2, 2100, 130)])
+@pytest.mark.parametrize("impossible", [False, True])
+def test_long_rows_give_the_same_gradient_every_time(shape, impossible, cpu):
+    rng = np.random.default_rng(0)
+    values = 5 * rng.normal(size=shape)
+    values[..., 1], values[..., 2] = -np.inf, 60  # a mask, and a class that is all but certain
+    x = rng.choice([0, 2, 3, *[1] * impossible], shape[:-1])
+    weights = rng.normal(size=x.shape) * (x != 3)
+    log_p = special.log_softmax(values, axis=-1)
+    others = np.exp(np.delete(log_p, 2, axis=-1)).sum(axis=-1, keepdims=True)
+    chosen, labels = np.where(x[..., None] == 2, others, -np.expm1(log_p)), np.arange(shape[-1])
+    expected = np.where(labels == x[..., None], chosen, -np.exp(log_p))
+    expected *= (weights * (x != 1))[..., None]
+
+    logit = leaf(values, float)
+    y = D.Categorical(logit=logit).log_prob(x)
+    first, second = (slopes(y, logit, upstream=weights)[0] for _ in range(2))
+    for found in first, second:
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
