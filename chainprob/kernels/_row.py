@@ -60,6 +60,7 @@ class Row:
             self.filled = ir.Constant(self.v.of(I1), [int(i < nest.short) for i in range(lanes)])
         self.length, self.strides = length, strides
         self.addresses: Sequence[ir.Value] = ()
+        self.gaps: Sequence[ir.Value] = ()  # from one row to the next
         self.known: dict[Expr, Any] = {}
         self.steady_inputs: set[Expr] = set()
         self.steady: dict[int, _Total] = {}
@@ -68,6 +69,7 @@ class Row:
         """Loop over ``count`` rows. ``locate(index)`` gives the operands' addresses in each."""
         b, v = self.b, self.v
         self.addresses = first_row = locate(I64(0))
+        self.gaps = [b.sub(*pair) for pair in zip(locate(I64(1)), first_row, strict=True)]
         for x in e.placeholders(self.program.arity):
             if self.operands[x.payload].steady:
                 self.known[x] = self._input(x.payload, I64(0), self.filled)
@@ -92,11 +94,14 @@ class Row:
             else:
                 self._store(slot, b.load(total.slot), I64(0), self.filled)
 
-    def _total(self, op: e.Op) -> _Total:
-        """A short row is summed in pairs, which loses no more than its terms already have."""
-        return _Total(
-            self.v, op, _FLOAT64 if op is e.ROW_SUM and not self.short else self.v.working
-        )
+    def _total(self, op: e.Op, term: Expr) -> _Total:
+        """A short row is summed in pairs, which loses no more than its terms already have.
+
+        A count is exact in float32 for rows of up to 2^28 elements.
+        """
+        counts = term.op is e.WHERE and term.args[1].is_constant(1) and term.args[2].is_constant(0)
+        is_narrow = op is e.ROW_MAX or self.short or counts
+        return _Total(self.v, op, self.v.working if is_narrow else _FLOAT64)
 
     def _write_row(self, addresses: Sequence[ir.Value]) -> None:
         program, self.addresses = self.program, addresses
@@ -129,9 +134,9 @@ class Row:
 
     def _pass(self, reductions: list[Expr], outputs: dict[int, Expr]) -> None:
         """One pass along the row, which takes some reductions and writes some outputs."""
-        v, running = self.v, [self._total(reduction.op) for reduction in reductions]
+        v, running = self.v, [self._total(r.op, r.args[0]) for r in reductions]
         sums = {
-            slot: self._total(e.ROW_SUM)
+            slot: self._total(e.ROW_SUM, outputs[slot])
             for slot in outputs
             if self.operands[slot].walk == "fixed" and slot not in self.steady
         }
@@ -152,7 +157,18 @@ class Row:
             self._one_vector(roots, sinks, I64(0))
         else:
             with counting(self.b, I64(0), self.length, self.v.lanes) as index:
+                if any(reduction in self.known for reduction in self.program.reductions):
+                    self._prefetch(index)
                 self._one_vector(roots, sinks, index)
+
+    def _prefetch(self, index: ir.Value) -> None:
+        """A row's later passes read from the cache, so meanwhile the next row can be fetched."""
+        b = self.b
+        for slot, access in enumerate(self.operands[: self.program.arity]):
+            if access.walk == "contiguous":
+                ahead = b.add(self.gaps[slot], b.mul(index, I64(access.dtype.itemsize)))
+                place = b.inttoptr(b.add(self.addresses[slot], ahead), I64.as_pointer())
+                self.v.call("llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(3), I32(1))
 
     def _one_vector(self, roots: Sequence[Expr], sinks: Sequence[Sink], index: ir.Value) -> None:
         """A whole vector first tries the ordinary formula, with no masks and one branch.

@@ -119,7 +119,8 @@ def _compiled(write: Callable[[ir.Module, str], None], arity: int) -> Any:
 
 
 def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    # ctypes.cast would leave a cycle, and so keep a callback's arrays until the next collection.
+    return ctypes.c_void_p.from_address(ctypes.addressof(function)).value or 0
 
 
 @functools.cache
