@@ -134,13 +134,7 @@ class CategoricalLogProb(Node):
     """
 
     input_names = ("logit", "x")
-    _wants_gradient = False
     _odds: Any = None
-
-    def apply(self, inputs: Sequence[Any]) -> tuple[Variable, ...]:
-        wanted = any(getattr(x, "requires_grad", False) for x in inputs[:1])
-        self._wants_gradient = wanted and setting("enable_backprop")
-        return super().apply(inputs)
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
         logit, x = self.name_inputs(inputs).values()
@@ -151,7 +145,7 @@ class CategoricalLogProb(Node):
         self.retain_outputs((1,))
         is_large = labels.xp is np and use_compiled(logit.size) and logit.shape[-1] >= _LONG_ROW
         if (
-            self._wants_gradient
+            0 in self.awaited
             and is_large
             and labels.shape == logit.shape[:-1]
             and logit.itemsize > 2
@@ -203,6 +197,6 @@ class CategoricalLogProb(Node):
                 with np.errstate(all="ignore"):
                     np.multiply(rows[start:stop], factors[start:stop], out=rows[start:stop])
 
-            parts = min(len(rows), _threads.thread_count(), 1 + odds.size // _WORTH_A_THREAD)
+            parts = min(len(rows), 4 * _threads.thread_count(), 1 + odds.size // _WORTH_A_THREAD)
             _threads.in_parts(scale, len(rows), parts)
             odds[self.labels.index] = -weight * np.expm1(self.score)

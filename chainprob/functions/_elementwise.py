@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -13,10 +14,11 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.functions._node import Node, is_observed
+from chainprob.functions._slopes import scale_in_place, with_slopes
 from chainprob.kernels import Formula, formula
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
-from chainprob.kernels._run import run, setting
+from chainprob.kernels._run import run, setting, use_compiled
 
 N = TypeVar("N", bound=type)
 
@@ -40,6 +42,8 @@ class _Kernel(Node):
     input_frames: Sequence[Shape]
     output_frames: Sequence[Shape]
     without_gradient: Sequence[str] = ()
+    _slopes: tuple[tuple[int, ...], list[Any]] | None = None
+    """Some inputs' indexes and partial derivatives, which the first backward pass uses up."""
 
     def backward(
         self, indexes: tuple[int, ...], upstream: Sequence[Variable | None]
@@ -51,9 +55,13 @@ class _Kernel(Node):
         present = {j: gradient for j, gradient in enumerate(upstream) if gradient is not None}
         if not wanted or not present:
             return [None] * len(indexes)
+        ready, self._slopes = self._slopes, None
         if setting("enable_backprop") or is_observed():
             node = named(_Gradient, f"{type(self).__name__}Grad")(self, wanted, tuple(present))
             gradients = node.apply((*self.kept_inputs(), *present.values()))
+        elif ready and ready[0] == wanted:
+            arrays = scale_in_place(ready[1], present[0].raw_array)
+            gradients = [_arrays.new_variable(array, False) for array in arrays]
         else:  # nobody will look at the node, so spare the cost of making it
             operands = self.kept_arrays() + [gradient.raw_array for gradient in present.values()]
             frames = [*self.input_frames, *[self.output_frames[j] for j in present]]
@@ -154,6 +162,13 @@ class Elementwise(_Kernel):
         kept = self.shape[: len(self.shape) - self._summed_axes]
         self.output_frames = [kept + (1,) * self._summed_axes]
         self.keep_inputs(inputs)
+        if self.awaited and use_compiled(math.prod(self.shape)) and not self._summed_axes:
+            wanted = tuple(
+                [i for i in self.awaited if self.input_names[i] not in self.without_gradient]
+            )
+            if found := with_slopes(self.program, inputs, wanted, self.dtype, self.shape):
+                self._slopes = wanted, found[1:]
+                return (found[0],)
         (y,) = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
         return (_reshaped(y, kept),)
 

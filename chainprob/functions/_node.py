@@ -24,27 +24,33 @@ class Node(chainer.FunctionNode):
     """A FunctionNode that keeps its inputs for backward, and checks them."""
 
     input_names: Sequence[str] = ()
+    awaited: tuple[int, ...] = ()
+    """The NumPy inputs whose gradients will probably be asked for, so forward may prepare them."""
     _checksums: Sequence[tuple[str, Any, int]] = ()
 
     def apply(self, inputs: Sequence[Any]) -> tuple[Variable, ...]:
         """Chainer's ``apply``, less the checks that plain NumPy inputs make needless."""
         if self._local_function_hooks or is_observed():
             return super().apply(inputs)
-        variables, arrays, nodes, requires_grad, rank = [], [], [], False, 0
+        variables: list[Variable] = []
+        arrays, nodes, wanted, rank = [], [], [], 0
         for given in inputs:
             x = new_variable(given, False) if type(given) is np.ndarray else given
             if not isinstance(x, Variable) or type(x._data[0]) is not np.ndarray or x._layout:
                 return super().apply(inputs)
+            if x._requires_grad:
+                wanted.append(len(variables))
             variables.append(x)  # a node refers to its Variable only weakly
             arrays.append(x._data[0])
             nodes.append(x._node)
-            requires_grad = requires_grad or x._requires_grad
             rank = x._node._rank if x._node._rank > rank else rank
         self._input_layouts = (None,) * len(arrays)
+        builds_graph = setting("enable_backprop")
+        self.awaited = tuple(wanted) if builds_graph else ()
         results = self.forward(tuple(arrays))
         self._output_count, self._output_layouts = len(results), (None,) * len(results)
-        outputs = tuple([new_variable(y, requires_grad) for y in results])
-        if setting("enable_backprop"):
+        outputs = tuple([new_variable(y, bool(wanted)) for y in results])
+        if builds_graph:
             self.rank, self.inputs = rank, tuple(nodes)
             self.outputs = tuple([weakref.ref(y._node) for y in outputs])
             for y in outputs:

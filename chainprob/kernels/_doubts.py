@@ -46,6 +46,14 @@ def _unless_finite(test: Expr, wanted: bool, largest: float) -> Expr | None:
     return (x.args[0] if x.op is e.ABS else x) if is_met_only_there else None
 
 
+def _exponent_tested(test: Expr) -> Sequence[Expr]:
+    """``[x]``, if the test is ``abs(exponent of x) > constant``."""
+    if test.op is e.LT and test.args[0].op is e.CONSTANT and test.args[1].op is e.ABS:
+        (inner,) = test.args[1].args
+        return inner.args if inner.op is e.EXPONENT else ()
+    return ()
+
+
 def _without_implied(values: Sequence[Expr]) -> list[Expr]:
     def carried(x: Expr) -> Sequence[Expr]:
         return x.args[_CARRIED.get(x.op, slice(0))]
@@ -69,9 +77,18 @@ def doubts_about(steps: Iterable[Expr], working: np.dtype) -> Doubts:
         for test, wanted in _causes(expr.args[0])
     }
     largest, finite, tests = float(np.finfo(working).max), [], []
+    # A logarithm's own test of the exponent passes only positive, finite numbers.
+    positive = {x for (_, wanted), test in causes.items() if wanted for x in _exponent_tested(test)}
     for (_, wanted), test in causes.items():
+        if (
+            not wanted
+            and test.op in (e.LT, e.LE)
+            and test.args[0].is_constant(0)
+            and test.args[1] in positive
+        ):
+            continue
         if (subject := _unless_finite(test, wanted, largest)) is None:
             tests.append((test, wanted))
         else:
             finite.append(subject)
-    return Doubts(_without_implied(finite), tests)
+    return Doubts([x for x in _without_implied([*finite, *positive]) if x not in positive], tests)

@@ -43,8 +43,14 @@ class _Recipe(NamedTuple):
 
 
 def run(
-    program: Program, arrays: Sequence[Any], dtype: np.dtype, shape: Shape, targets: Sequence[Shape]
+    program: Program,
+    arrays: Sequence[Any],
+    dtype: np.dtype,
+    shape: Shape,
+    targets: Sequence[Shape],
+    into: list[Any] | None = None,
 ) -> list[Any]:
+    """``into`` gives contiguous arrays for outputs that are not sums. They may be inputs too."""
     inputs = [x if type(x) is np.ndarray and x.dtype in LOADABLE else _loadable(x) for x in arrays]
     layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
     recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets))
@@ -55,7 +61,7 @@ def run(
         sources = [_layout.without_repeats(inputs[index]) for index in reads]
         terms = backend(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
         inputs += [np.asarray(term, order="C") for term in terms]
-    buffers = [allocate(size, kind) for allocate, size, kind in recipe.buffers]
+    buffers = into or [allocate(size, kind) for allocate, size, kind in recipe.buffers]
     operands = (*inputs, *buffers)
     recipe.call(id(operands))
     if not recipe.has_private_sums:

@@ -18,6 +18,7 @@ from chainprob.kernels._simd import Vectors, scalar_type, type_suffix
 from chainprob.kernels._speculation import speculate
 
 _FLOAT64 = np.dtype("float64")
+_AHEAD = 1024  # bytes
 _RUN = 8  # short rows that are added up in the working type before they join a float64 total
 
 Sink = Callable[[Any, Any, Any], None]
@@ -157,18 +158,24 @@ class Row:
             self._one_vector(roots, sinks, I64(0))
         else:
             with counting(self.b, I64(0), self.length, self.v.lanes) as index:
-                if any(reduction in self.known for reduction in self.program.reductions):
-                    self._prefetch(index)
+                self._prefetch(index)
                 self._one_vector(roots, sinks, index)
 
     def _prefetch(self, index: ir.Value) -> None:
-        """A row's later passes read from the cache, so meanwhile the next row can be fetched."""
-        b = self.b
-        for slot, access in enumerate(self.operands[: self.program.arity]):
-            if access.walk == "contiguous":
-                ahead = b.add(self.gaps[slot], b.mul(index, I64(access.dtype.itemsize)))
-                place = b.inttoptr(b.add(self.addresses[slot], ahead), I64.as_pointer())
-                self.v.call("llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(3), I32(1))
+        """Arithmetic fills the processor's window, which then cannot look far enough ahead.
+
+        A row's later passes read from the cache, so meanwhile the next row is fetched.
+        """
+        b, is_later = self.b, any(reduction in self.known for reduction in self.program.reductions)
+        for slot, access in enumerate(self.operands):
+            if access.walk == "contiguous" and not access.accumulates:
+                writes = slot >= self.program.arity
+                ahead = self.gaps[slot] if is_later and not writes else I64(_AHEAD)
+                offset = b.add(ahead, b.mul(index, I64(access.dtype.itemsize)))
+                place = b.inttoptr(b.add(self.addresses[slot], offset), I64.as_pointer())
+                self.v.call(
+                    "llvm.prefetch.p0", ir.VoidType(), place, I32(int(writes)), I32(3), I32(1)
+                )
 
     def _one_vector(self, roots: Sequence[Expr], sinks: Sequence[Sink], index: ir.Value) -> None:
         """A whole vector first tries the ordinary formula, with no masks and one branch.

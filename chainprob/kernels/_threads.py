@@ -44,11 +44,14 @@ def _change(b: ir.IRBuilder, how: str, slot: ir.Value, by: int) -> ir.Value:
     return b.atomic_rmw(how, slot, I64(by), "seq_cst")
 
 
-def _claim_parts(b: ir.IRBuilder, word: Callable[[int], ir.Value]) -> None:
+def _claim_parts(b: ir.IRBuilder, word: Callable[[int], ir.Value], ticket: ir.Value) -> None:
     with forever(b) as finished:
         part = _change(b, "add", word(_NEXT_PART), 1)
         with b.if_then(b.icmp_signed(">=", part, b.load(word(_PARTS)))):
             b.branch(finished)
+        # Jobs take turns to run backwards, and so start on what the last one left in the cache.
+        is_reversed = b.icmp_signed("!=", b.and_(ticket, I64(2)), I64(0))
+        part = b.select(is_reversed, b.sub(b.sub(b.load(word(_PARTS)), part), I64(1)), part)
         _call(b, word(_WORK), b.load(word(_A)), b.load(word(_B)), part)
 
 
@@ -71,7 +74,7 @@ def _write_serve(module: ir.Module, name: str) -> None:
                 _change(b, "add", word(_INSIDE), 1)
                 # The caller closes the job before it looks at INSIDE, so one of the two notices.
                 with b.if_then(b.icmp_signed("==", _load(b, word(_TICKET)), ticket)):
-                    _claim_parts(b, word)
+                    _claim_parts(b, word, ticket)
                 _change(b, "sub", word(_INSIDE), 1)
                 b.store(ticket, served)
                 b.store(I64(0), looks)
@@ -96,14 +99,14 @@ def _write_share(module: ir.Module, name: str) -> None:
     for slot, value in (_WORK, work), (_A, first), (_B, second), (_PARTS, parts):
         b.store(value, word(slot))
     b.store(I64(0), word(_NEXT_PART))
-    _change(b, "add", word(_TICKET), 1)
+    ticket = b.add(_change(b, "add", word(_TICKET), 1), I64(1))
     with counting(b, I64(0), _load(b, word(_WORKERS))) as worker:
         asleep, lock = _seat(b, board, worker)
         needed = b.icmp_signed("<", b.add(worker, I64(1)), parts)
         with b.if_then(needed), b.if_then(b.icmp_signed("!=", _load(b, asleep), I64(0))):
             _change(b, "xchg", asleep, 0)
             _call(b, word(_WAKE), b.load(lock))
-    _claim_parts(b, word)
+    _claim_parts(b, word, ticket)
     _change(b, "add", word(_TICKET), 1)
     with forever(b) as finished:
         with b.if_then(b.icmp_signed("==", _load(b, word(_INSIDE)), I64(0))):

@@ -1,0 +1,63 @@
+"""Find partial derivatives in the forward kernel, where they share most of the value's work.
+
+Backward then only scales them, in place. So they are held for longer, but nothing more is allocated.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chainprob.kernels import _expr as e
+from chainprob.kernels._formula import derivative, weighted
+from chainprob.kernels._layout import Shape
+from chainprob.kernels._program import Program
+from chainprob.kernels._run import run
+
+# The most that the slopes may add to a forward pass, which is wasted if no backward one follows.
+_EXTRA_COST = 0.6
+
+
+@functools.lru_cache(maxsize=1024)
+def _joint(program: Program, wanted: tuple[int, ...], dtype: np.dtype) -> Program | None:
+    (value,), inputs = program.outputs, e.placeholders(program.arity)
+    if program.iterates:
+        return None
+    try:
+        slopes = [derivative(value, inputs[i]) for i in wanted]
+    except NotImplementedError:  # backward will say so
+        return None
+    joint = Program(program.arity, [value, *slopes])
+    # In a wider type, a slope could be out of range until its weight brings it back.
+    if joint.working_dtype(dtype) != dtype or any(slope.op is e.CONSTANT for slope in slopes):
+        return None
+
+    def cost(p: Program) -> int:
+        return len(e.schedule(p.lower((), dtype, dtype).outputs, needs=e.eager_args))
+
+    return joint if cost(joint) <= (1 + _EXTRA_COST) * cost(program) else None
+
+
+def with_slopes(
+    program: Program, arrays: Sequence[Any], wanted: tuple[int, ...], dtype: np.dtype, shape: Shape
+) -> list[Any] | None:
+    """The value and then its slopes, or None where that would not pay."""
+    fits = all(arrays[i].shape == shape and arrays[i].dtype == dtype for i in wanted)
+    joint = _joint(program, wanted, dtype) if wanted and fits else None
+    return joint and run(joint, arrays, dtype, shape, [shape] * len(joint.outputs))
+
+
+@functools.cache
+def _scaling(count: int) -> Program:
+    return Program.trace(lambda weight, *slopes: [weighted(weight, x) for x in slopes], 1 + count)
+
+
+def scale_in_place(slopes: list[Any], weight: Any) -> list[Any]:
+    from chainprob.kernels import _llvm_backend  # this imports LLVM
+
+    if not any(weight.strides) and weight.flat[0] == 1:
+        return slopes
+    dtype, shape = slopes[0].dtype, slopes[0].shape
+    program, targets = _scaling(len(slopes)), [shape] * len(slopes)
+    return _llvm_backend.run(program, [weight, *slopes], dtype, shape, targets, into=slopes)
