@@ -45,7 +45,9 @@ print(json.dumps(found))
 
 
 def in_new_process(code: str, cache: str) -> Any:
-    environment = os.environ | {"CHAINPROB_CACHE_DIR": cache}
+    # With bytecode, as pip installs it.
+    environment = os.environ | {"CHAINPROB_CACHE_DIR": cache, "PYTHONPYCACHEPREFIX": f"{cache}/pyc"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, "-c", code]
     return json.loads(subprocess.check_output(command, cwd=Path(__file__).parent, env=environment))
 

@@ -1,24 +1,21 @@
 """Differentiable probability distributions for Chainer."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 import chainprob_compat
 
 chainprob_compat.require_chainer()
 
-from chainprob import (  # noqa: E402
-    constraints,
-    contraction,
-    distributions,
-    estimators,
-    functions,
-    kernels,
-    links,
-    optimize,
-    transforms,
-)
+from chainprob import constraints, distributions, functions, kernels, transforms  # noqa: E402
 from chainprob._cache import cached_property  # noqa: E402
 from chainprob._distribution import Distribution  # noqa: E402
 from chainprob._flatten import flatten, flatten_func  # noqa: E402
 from chainprob._kl import cross_entropy, kl_divergence, register_kl  # noqa: E402
+
+if TYPE_CHECKING:
+    from chainprob import contraction, estimators, links, optimize
 
 __version__ = "0.1.0"
 
@@ -40,3 +37,14 @@ __all__ = [
     "register_kl",
     "transforms",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import on first use the modules that the distributions do not need."""
+    if name in ("contraction", "estimators", "links", "optimize", "testing"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

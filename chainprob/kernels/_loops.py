@@ -26,6 +26,7 @@ _OPTIONS: dict[str, Any] = {
     "nogil": True,
 }
 _OPTIONS["_nrt"] = False  # loops allocate nothing, and counting references to views is slow
+_OPTIONS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # only loops call them
 
 
 def helper(function: Callable[..., Any]) -> Any:
