@@ -83,7 +83,7 @@ class Noise:
 
     def _gamma_on_threads(self, k: np.ndarray) -> tuple[Any, Any]:
         """Each part has a stream of its own, so the draws do not depend on the threads."""
-        from chainprob.kernels import _threads  # this imports Numba
+        from chainprob.kernels import _threads  # this imports LLVM
 
         flat, draws, uniform = k.reshape(-1), np.empty(k.size), np.empty(k.size)
         seed = self.rng.integers(2**63, size=2).tolist()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from chainprob.kernels import _numba_backend
+from chainprob.kernels import _llvm_backend
 
 from support import vae_runs
 from support.vae_runs import SNAPSHOT, run, vae
@@ -20,8 +20,8 @@ def check_results(capsys, folder, margin):
 
 
 def test_beats_its_baseline_on_the_compiled_kernel(monkeypatch, capsys, tmp_path):
-    shapes, real = [], _numba_backend.run
-    monkeypatch.setattr(_numba_backend, "run", lambda *args: shapes.append(args[3]) or real(*args))
+    shapes, real = [], _llvm_backend.run
+    monkeypatch.setattr(_llvm_backend, "run", lambda *args: shapes.append(args[3]) or real(*args))
     run(tmp_path, "--epochs", 8)
     check_results(capsys, tmp_path, 2)
     assert shapes.count((8, 64, 64)) >= 8 * 23 * 2  # forward and backward, for every batch

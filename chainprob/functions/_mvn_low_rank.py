@@ -97,7 +97,7 @@ class LowRankMVNLogProb(GaussianLogProb):
         is_shared = self.fold.count == 1 and loc.size == size
         if not (isinstance(x, np.ndarray) and is_thin and is_shared and use_compiled(x.size)):
             return None
-        from chainprob.functions._mvn_low_rank_loops import ThinWoodbury
+        from chainprob.functions._mvn_thin import ThinWoodbury
 
         self.parts = ThinWoodbury(factor.reshape(size, rank), diagonal.reshape(size))
         if not self.parts.is_accurate:

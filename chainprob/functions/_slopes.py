@@ -1,6 +1,6 @@
 """Find partial derivatives in the forward kernel, where they share most of the value's work.
 
-Backward then only scales them, in place. So they are held for longer, but nothing more is allocated.
+Backward then only scales them, in place. They are held for longer, but nothing more is allocated.
 """
 
 import functools

@@ -36,9 +36,10 @@ class _Recipe(NamedTuple):
     early: list[tuple[Program, Shape, list[int]]]
     working: np.dtype
     buffers: list[tuple[Callable[..., Any], Shape, np.dtype]]
-    call: Callable[[int], None]
-    """Takes the address of the operands."""
+    code: int
     plan: np.ndarray
+    plan_address: int
+    parts: int
     has_private_sums: bool
 
 
@@ -63,7 +64,7 @@ def run(
         inputs += [np.asarray(term, order="C") for term in terms]
     buffers = into or [allocate(size, kind) for allocate, size, kind in recipe.buffers]
     operands = (*inputs, *buffers)
-    recipe.call(id(operands))
+    _threads.share(recipe.code, recipe.plan_address, id(operands), recipe.parts)
     if not recipe.has_private_sums:
         return buffers
     with np.errstate(all="ignore"):
@@ -136,15 +137,7 @@ def _prepare(
         for slot, target in enumerate(targets, len(inputs))
     ]
     code = _compile(main, Nest(working, len(axes), tuple(accesses), short))
-    alone, address = _threads.WORK(code), plan.ctypes.data
-
-    def call(operands: int) -> None:
-        if parts == 1:
-            alone(address, operands, 0)
-        else:
-            _threads.share(code, address, operands, parts)
-
-    return _Recipe(early, working, buffers, call, plan, bool(private))
+    return _Recipe(early, working, buffers, code, plan, plan.ctypes.data, parts, bool(private))
 
 
 def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np.dtype]:

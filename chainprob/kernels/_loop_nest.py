@@ -13,11 +13,9 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from chainprob.kernels._control_flow import I64, counting, define, word_at
+from chainprob.kernels._objects import data_of, item_of
 from chainprob.kernels._program import Program
 from chainprob.kernels._row import Nest, Row
-
-# Where CPython keeps a tuple's items, and NumPy an array's data: each right after the header.
-_ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
 
 
 def write(module: ir.Module, name: str, program: Program, nest: Nest) -> None:
@@ -34,11 +32,7 @@ def write(module: ir.Module, name: str, program: Program, nest: Nest) -> None:
         pairs = zip(addresses, table, strict=True)
         return [b.add(address, b.mul(index, row[axis])) for address, row in pairs]
 
-    arrays = [b.load(word_at(b, operands, _ITEMS + slot)) for slot in range(len(table))]
-    addresses = [
-        b.add(b.load(word_at(b, array, _DATA)), row[-1])
-        for array, row in zip(arrays, table, strict=True)
-    ]
+    addresses = [b.add(data_of(b, item_of(b, operands, i)), row[-1]) for i, row in enumerate(table)]
     column = nest.depth - 2
     with contextlib.ExitStack() as loops:
         for axis in range(column):

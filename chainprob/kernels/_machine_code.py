@@ -23,6 +23,7 @@ _SOURCES = (
     "_doubts.py",
     "_loop_nest.py",
     "_machine_code.py",
+    "_objects.py",
     "_row.py",
     "_simd.py",
     "_speculation.py",
@@ -46,24 +47,28 @@ def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
 
 
-def optimised(module: ir.Module) -> Any:
-    """The module as LLVM holds it, ready for the code generator."""
+def _optimised(module: ir.Module, scalar: bool) -> Any:
     machine = _compiler()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     parsed = llvm.parse_assembly(str(module))
-    # The code is written as it should run, and LLVM's other passes make its masks slower.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_aggressive_dce_pass()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = True
+    builder = llvm.create_pass_builder(machine, tuning)
+    if scalar:
+        passes = builder.getModulePassManager()
+    else:  # vector code is written as it should run, and other passes make its masks slower
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()
+    passes.run(parsed, builder)
     return parsed
 
 
-def _compile(name: str, write: Callable[[ir.Module, str], None]) -> bytes:
+def _compile(name: str, write: Callable[[ir.Module, str], None], scalar: bool) -> bytes:
     module = ir.Module(name)
     write(module, name)
-    return _compiler().emit_object(optimised(module))
+    return _compiler().emit_object(_optimised(module, scalar))
 
 
 def _read(path: Path) -> bytes | None:
@@ -85,28 +90,32 @@ def _write(path: Path, code: bytes) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-def _object_code(name: str, write: Callable[[ir.Module, str], None]) -> bytes:
+def _object_code(name: str, make: Callable[[], bytes]) -> bytes:
     try:
         path = cache_root() / f"{name}.o"
     except (OSError, RuntimeError):  # no usable folder: work from memory
-        return _compile(name, write)
+        return make()
     code = _read(path)
     if code is None:
-        code = _compile(name, write)
+        code = make()
         with contextlib.suppress(OSError):
             _write(path, code)
     return code
 
 
-def address_of(identity: str, write: Callable[[ir.Module, str], None]) -> int:
+def address_of(
+    identity: str, write: Callable[[ir.Module, str], None], *, scalar: bool = False
+) -> int:
     """The address of the function that ``write(module, name)`` defines.
 
-    ``identity`` must determine it fully, given the files in ``_SOURCES``.
+    ``identity`` must determine it fully, given the files in ``_SOURCES``. ``scalar`` code is left
+    to LLVM to vectorise.
     """
     name = entry_name(identity, _SOURCES)
     with compiler_lock:
         if name not in _addresses:
             engine = _engine()
-            engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(name, write)))
+            code = _object_code(name, lambda: _compile(name, write, scalar))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             _addresses[name] = engine.get_function_address(name)
         return _addresses[name]

@@ -19,15 +19,7 @@ import numba
 
 from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_name
 
-_SOURCES = (
-    "_coefficients.py",
-    "_control_flow.py",
-    "_elementary.py",
-    "_loops.py",
-    "_numba_cache.py",
-    "_rows.py",
-    "_simd.py",
-)
+_SOURCES = "_loops.py", "_numba_cache.py"
 _SEAL = "sha256"
 _loaded: dict[str, Any] = {}
 

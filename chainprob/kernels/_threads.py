@@ -21,7 +21,7 @@ from llvmlite import ir
 from chainprob.kernels import _machine_code
 from chainprob.kernels._control_flow import I32, I64, counting, define, forever, variable, word_at
 
-WORK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+_FUNCTION = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
 
 # The words of the board. TICKET is odd while a job is open. Each group has its own cache line.
 _TICKET, _WORK, _A, _B, _PARTS = range(5)
@@ -138,7 +138,6 @@ def thread_count() -> int:
 class _Pool:
     def __init__(self) -> None:
         self.serve, self.share = _compiled(_write_serve, 2), _compiled(_write_share, 5)
-        self.share_address = _address(self.share)
         self.workers, self.limit = 0, thread_count() - 1
         # Never freed, because the workers outlive the interpreter.
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
@@ -171,28 +170,21 @@ class _Pool:
 
 
 _pool = functools.cache(_Pool)
+_callable = functools.lru_cache(maxsize=1024)(_FUNCTION)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def _staffed(parts: int) -> _Pool:
+def share(work: int, first: int, second: int, parts: int) -> None:
+    """Call the machine code at ``work`` with ``(first, second, part)`` for each part."""
+    if parts == 1:
+        _callable(work)(first, second, 0)
+        return
     pool = _pool()
     if pool.workers < min(parts - 1, pool.limit):
         pool.hire(parts - 1)
-    return pool
-
-
-def share(work: int, first: int, second: int, parts: int) -> None:
-    """Call the machine code at ``work`` with ``(first, second, part)`` for each part."""
-    pool = _staffed(parts)
     pool.share(pool.address, work, first, second, parts)
-
-
-def entry_point(parts: int) -> tuple[int, int]:
-    """For compiled callers: the address of ``share``, and the board that it takes first."""
-    pool = _staffed(parts)
-    return pool.share_address, pool.address
 
 
 def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
@@ -208,7 +200,7 @@ def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
         except BaseException as error:
             errors.append(error)
 
-    callback = WORK(run_part)
+    callback = _FUNCTION(run_part)
     share(_address(callback), 0, 0, parts)
     if len(finished) < parts:
         raise errors[0] if errors else KeyboardInterrupt

@@ -1,8 +1,7 @@
-"""Write a recursion once, for one sequence, and run it for a batch on NumPy, Numba or CUDA.
+"""Write a recursion once, for one sequence, and run it for a batch on NumPy, the CPU or CUDA.
 
-A recursion is a function of the sequence's number ``s``, of contiguous float64 and int64 arrays,
-into which it also writes, and of keyword-only sizes. It may use assignments, ``for`` over ``range``
-or :func:`grid`, ``sum`` over a generator, ``min`` of sizes, and the functions below.
+A recursion is an indexed loop (see ``kernels._indexed``) over float64 and int64 arrays, whose items
+are the sequences.
 
 NumPy runs all the sequences at once, with an array for ``s``. So an ``if`` may test only what they
 have in common, or :func:`rarely`; any other choice is a :func:`where`.
@@ -19,8 +18,8 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainprob.functions._sequences import _translate
 from chainprob.kernels import _buffers
+from chainprob.kernels._indexed import _cuda, _source
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._run import cast, use_compiled
 
@@ -63,42 +62,35 @@ class recursion:
         if not isinstance(arrays[0], np.ndarray):
             self._on_cuda(count, arrays, sizes)
         elif use_compiled(max(count * cost, 1) * _INTERPRETER_PENALTY):
-            self._on_numba(count, count * cost, arrays, sizes)
+            self._compiled(count, count * cost, arrays, sizes)
         else:
             with np.errstate(all="ignore"):
                 if count <= _FEW_SEQUENCES:
-                    self._interpreted(0, count, *arrays, **sizes)
+                    self._interpreted(count, *arrays, **sizes)
                 else:
                     self.function(np.arange(count), *arrays, **sizes)
 
     @functools.cached_property
     def _interpreted(self) -> Any:
-        return _translate.to_python(self.function, {})
+        return _source.to_python(self.function)
 
-    def _on_numba(
-        self, count: int, work: int, arrays: Sequence[Any], sizes: dict[str, int]
-    ) -> None:
-        from chainprob.kernels import _loops, _threads  # these import Numba
+    def _compiled(self, count: int, work: int, arrays: Any, sizes: dict[str, int]) -> None:
+        from chainprob.kernels._indexed import _llvm  # this imports LLVM
 
+        parts = max(1, min(count, work // _WORTH_A_THREAD, 32))
         # Loops over a handful of states run several times faster when their length is a constant.
-        fixed = sizes if work >= _WORTH_SPECIALISING else {}
-        key = tuple(fixed.items())
-        if key not in self._built:
-            kinds = [array.dtype.kind for array in arrays]
-            self._built[key] = _loops.shared_loop(_translate.to_python(self.function, fixed, kinds))
-        loop = self._built[key]
-        arguments = (*arrays, *(int(sizes[name]) for name in _translate.sizes_of(self.function)))
-        parts = min(count, work // _WORTH_A_THREAD, _threads.thread_count())
-        loop(count, max(parts, 1), *arguments)
+        _llvm.run(
+            self.function, count, parts, arrays, sizes, specialise=work >= _WORTH_SPECIALISING
+        )
 
     def _on_cuda(self, count: int, arrays: Sequence[Any], sizes: dict[str, int]) -> None:
         kinds = tuple((array.dtype.kind, array.ndim) for array in arrays)
         if ("cuda", kinds) not in self._built:
-            code = _translate.to_cuda(self.function, kinds)
-            kernel = chainer.backends.cuda.cupy.RawKernel(code, _translate.KERNEL_NAME)
+            code = _cuda.to_cuda(self.function, kinds)
+            kernel = chainer.backends.cuda.cupy.RawKernel(code, _cuda.KERNEL_NAME)
             self._built["cuda", kinds] = kernel
         numbers = [size for array in arrays for size in array.shape]
-        numbers += [*(sizes[name] for name in _translate.sizes_of(self.function)), count]
+        numbers += [*(sizes[name] for name in _source.sizes_of(self.function)), count]
         with arrays[0].device:
             blocks = (-(-count // _BLOCK),)
             self._built["cuda", kinds](blocks, (_BLOCK,), (*arrays, *map(np.int64, numbers)))

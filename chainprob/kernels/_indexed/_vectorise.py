@@ -1,4 +1,4 @@
-"""Replace a recursion's loops along rows by vector operations. This imports Numba.
+"""Replace the inner loops along rows by vector operations.
 
 A loop qualifies if it runs over a known size, and only reads and writes rows of floats at its own
 index, with sums and running maxima beside them. Any other loop is left as it is.
@@ -11,8 +11,9 @@ import operator
 from collections.abc import Container, Mapping
 from typing import Any
 
-from chainprob.kernels import Expr, _rows, ops
+from chainprob.kernels import Expr, ops
 from chainprob.kernels import _expr as e
+from chainprob.kernels._indexed import _rows
 from chainprob.kernels._program import Program
 
 _LENGTHS = range(8, 65)
@@ -158,7 +159,7 @@ class Vectoriser:
     def _call(self, operation: Any, operands: list[str]) -> str:
         name = f"vector_{len(self.operations)}"
         self.operations[name] = operation
-        return f"{name}(({', '.join(operands)},))"
+        return f"{name}({', '.join(operands)})"
 
     def _product(self, loop: Any, length: int) -> str | None:
         """``out[j] = sum(a[i] * m[i, j] for i in ...)``, as it looks once the sum is a loop."""

@@ -1,21 +1,19 @@
-"""Vector operations on the short rows of a hand-written loop.
+"""Vector operations on the short rows of an indexed loop.
 
 LLVM unrolls a loop of known, small length before it would vectorise it, and a call to libm's exp
-never vectorises. These work on the last axis of contiguous float64 arrays. A row is passed as a
-tuple of its array and its leading indices, which are not negative.
+never vectorises. These work on the last axis of float64 arrays. A row is passed as a tuple of its
+array and its leading indices.
 """
 
+import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from chainprob.kernels import _expr as e
-from chainprob.kernels._control_flow import I1, I64
+from chainprob.kernels._control_flow import I1
 from chainprob.kernels._program import Program
 from chainprob.kernels._simd import Vectors
 
@@ -24,41 +22,31 @@ _CHAINS = 2  # independent sums, so that a multiply-add need not wait for the la
 
 
 class _Operands:
-    """The tuple of rows and numbers that an operation is called with."""
+    """The rows and numbers that an operation is called with."""
 
-    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any, length: int) -> None:
-        self.context, self.b, self.v = context, builder, Vectors(builder, _FLOAT64, length)
-        self.kinds, self.values = list(kinds), cgutils.unpack_tuple(builder, values)
+    def __init__(self, writer: Any, nodes: Sequence[Any], length: int) -> None:
+        self.writer, self.nodes = writer, nodes
+        self.b, self.v = writer.b, Vectors(writer.b, _FLOAT64, length)
 
     def element(self, slot: int, *last: int) -> ir.Value:
-        kinds, (array, *leading) = self.kinds[slot], cgutils.unpack_tuple(self.b, self.values[slot])
-        fields = self.context.make_array(kinds[0])(self.context, self.b, array)
-        indices = [*leading, *map(I64, last)]
-        return cgutils.get_item_pointer(self.context, self.b, kinds[0], fields, indices)
+        array, *leading = self.nodes[slot].elts
+        return self.writer.element(array.id, [*map(self.writer.value, leading), *last])
 
     def _row(self, slot: int, *inner: int) -> ir.Value:
         return self.b.bitcast(self.element(slot, *inner, 0), self.v.real.as_pointer())
 
     def load(self, slot: int, *inner: int) -> ir.Value:
-        kind = self.kinds[slot]
-        if isinstance(kind, numba.types.BaseTuple):
+        if isinstance(self.nodes[slot], ast.Tuple):
             return self.b.load(self._row(slot, *inner), align=8)
-        return self.v.splat(self.context.cast(self.b, self.values[slot], kind, numba.float64))
+        number = self.writer.value(self.nodes[slot])
+        return self.v.splat(self.writer.convert(number, ir.DoubleType()))
 
     def store(self, slot: int, value: ir.Value) -> None:
         self.b.store(value, self._row(slot), align=8)
 
 
-def _operation(length: int, results: int, write: Callable[[_Operands], list[Any]]) -> Any:
-    @intrinsic
-    def call(typing_context: Any, operands: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = write(_Operands(context, builder, operands, args[0], length))
-            return context.make_tuple(builder, signature.return_type, values)
-
-        return numba.types.Tuple([numba.float64] * results)(operands), generate
-
-    return call
+def _operation(length: int, write: Callable[[_Operands], list[Any]]) -> Any:
+    return lambda writer, nodes: write(_Operands(writer, nodes, length))
 
 
 def elementwise(length: int, program: Program, reductions: Sequence[e.Op]) -> Any:
@@ -78,7 +66,7 @@ def elementwise(length: int, program: Program, reductions: Sequence[e.Op]) -> An
             for op, value in zip(reductions, values[stored:], strict=True)
         ]
 
-    return _operation(length, len(reductions), write)
+    return _operation(length, write)
 
 
 def vector_times_matrix(length: int) -> Any:
@@ -93,4 +81,4 @@ def vector_times_matrix(length: int) -> Any:
         operands.store(2, b.fadd(*sums))
         return []
 
-    return _operation(length, 0, write)
+    return _operation(length, write)
