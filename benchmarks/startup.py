@@ -17,11 +17,12 @@ import chainprob.distributions
 print(time.perf_counter() - start)
 """
 
-# Each call of these two makes one kernel ready, by compiling or loading it.
+# Each call of these three makes one kernel ready, by compiling or loading it.
 KERNELS = """
 import json, time
 import chainer, numpy as np
 from chainprob.kernels import _llvm_backend, _numba_cache
+from chainprob.kernels._indexed import _llvm
 from contenders import CONTENDERS
 from workloads import WORKLOADS
 
@@ -34,9 +35,10 @@ def timed(module, name, seconds):
         return result
     setattr(module, name, wrapper)
 
-found = {"formula kernels": [], "hand-written loops": []}
+found = {"formula kernels": [], "indexed loops": [], "Numba loops": []}
 timed(_llvm_backend, "_compile", found["formula kernels"])
-timed(_numba_cache, "compiled", found["hand-written loops"])
+timed(_llvm, "_compiled", found["indexed loops"])
+timed(_numba_cache, "compiled", found["Numba loops"])
 for workload in WORKLOADS:
     inputs = workload.inputs(np.random.default_rng(0), 1)
     CONTENDERS["chainprob"].step_for(workload, inputs, chainer.get_device(-1))()

@@ -14,6 +14,8 @@ import chainer
 import chainer.functions as F
 import chainer.links as L
 import numpy as np
+from chainer import training
+from chainer.training import extensions
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
@@ -112,6 +114,25 @@ def train_epoch(optimizer, train: np.ndarray, bound: str, seed: int, comm=None) 
     return (comm.allreduce_obj(float(total)) if comm else float(total)) / ranks / len(batches)
 
 
+class EpochUpdater(training.Updater):
+    """Each update is a whole epoch, so that the optimizer holds all that a snapshot needs."""
+
+    def __init__(self, optimizer, *settings) -> None:
+        self.optimizer, self.settings = optimizer, settings
+
+    epoch = epoch_detail = iteration = property(lambda self: self.optimizer.epoch)
+    previous_epoch_detail = property(lambda self: self.epoch - 1)
+
+    def get_all_optimizers(self) -> dict:
+        return {"main": self.optimizer}
+
+    def update(self) -> None:
+        chainer.report({"elbo": train_epoch(self.optimizer, *self.settings)}, self.optimizer.target)
+
+    def finalize(self) -> None:
+        pass
+
+
 def held_out(model: VAE, test: np.ndarray, bound: str, draws: int) -> float:
     with chainer.no_backprop_mode(), chainer.using_config("train", False):
         return F.mean(model(model.device.send(test), bound, draws, stream(model.xp, 0))).item()
@@ -142,7 +163,7 @@ def set_up() -> tuple:
     add("--device", default="-1", help="a GPU's number, or -1 for the CPU")
     add("--epochs", type=int, default=60)
     add("--seed", type=int, default=0)
-    add("--out", type=Path, default=Path("result"), help="where the picture and snapshot go")
+    add("--out", type=Path, default=Path("result"), help="for the picture, log and snapshot")
     add("--bound", choices=BOUNDS, default="elbo", help="iwae is the importance-weighted bound")
     add(
         "--latent",
@@ -200,14 +221,19 @@ def main() -> None:
         if leads:
             print(f"resumed after epoch {optimizer.epoch}", flush=True)
 
-    while optimizer.epoch < args.epochs:
-        fit = train_epoch(optimizer, train, args.bound, args.seed, comm)
-        if leads:
-            _snapshot.save(snapshot, optimizer, settings)
-            if optimizer.epoch % max(1, args.epochs // 10) == 0:
-                unseen = held_out(model, test, args.bound, DRAWS)
-                scores = f"training {fit:.2f}  held-out {unseen:.2f}"
-                print(f"epoch {optimizer.epoch:3}  {scores}", flush=True)
+    def evaluate(_) -> None:
+        chainer.report({"validation/main/elbo": held_out(model, test, args.bound, DRAWS)})
+
+    updater = EpochUpdater(optimizer, train, args.bound, args.seed, comm)
+    trainer = training.Trainer(updater, lambda _: updater.epoch >= args.epochs, str(args.out))
+    if leads:
+        every = (max(1, args.epochs // 10), "epoch")
+        trainer.extend(lambda _: _snapshot.save(snapshot, optimizer, settings))
+        trainer.extend(evaluate, trigger=every, priority=training.PRIORITY_WRITER)
+        trainer.extend(extensions.LogReport(trigger=every))
+        columns = ["epoch", "main/elbo", "validation/main/elbo", "elapsed_time"]
+        trainer.extend(extensions.PrintReport(columns))
+    trainer.run(show_loop_exception_msg=False)
 
     if leads:
         results = {

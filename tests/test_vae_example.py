@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -24,6 +25,9 @@ def test_beats_its_baseline_on_the_compiled_kernel(monkeypatch, capsys, tmp_path
     monkeypatch.setattr(_llvm_backend, "run", lambda *args: shapes.append(args[3]) or real(*args))
     run(tmp_path, "--epochs", 8)
     check_results(capsys, tmp_path, 2)
+    log = json.loads((tmp_path / "log").read_text())
+    assert [entry["epoch"] for entry in log] == list(range(1, 9))
+    assert log[0]["validation/main/elbo"] < log[-1]["validation/main/elbo"]
     assert shapes.count((8, 64, 64)) >= 8 * 23 * 2  # forward and backward, for every batch
 
 

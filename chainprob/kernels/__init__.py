@@ -1,4 +1,4 @@
-"""One formula, run on NumPy, as a Numba loop and as a CUDA kernel. Arrays only, no Variables."""
+"""One formula, run on NumPy, as a compiled loop and as a CUDA kernel. Arrays only, no Variables."""
 
 from chainprob.kernels import ops
 from chainprob.kernels._expr import Expr

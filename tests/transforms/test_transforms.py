@@ -183,7 +183,7 @@ def test_saturated_outputs_stay_in_the_codomain(dtype, values):
         (T.Tanh(), lambda x: mpmath.sech(x) ** 2),
         (T.Softplus(), lambda x: 1 / (1 + mpmath.exp(-x))),
     ],
-    ids=str,
+    ids=["Sigmoid", "Tanh", "Softplus"],
 )
 def test_log_determinants_far_into_the_tails(transform, slope):
     x = np.float32([-1e4, -200, -20, 20, 200, 1e4])
