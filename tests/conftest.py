@@ -1,5 +1,6 @@
 """Chooses the backends that tests run on. Where CuPy is absent, a strict double stands in."""
 
+import gc
 import importlib.util
 import os
 import shutil
@@ -37,6 +38,10 @@ settings.load_profile("chainprob")
 
 CPU = ["numpy", "numba"]
 GPU = ["double", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that the tests have imported
 
 
 def _has_gpu():

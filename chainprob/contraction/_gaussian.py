@@ -14,12 +14,11 @@ from chainprob._arrays import ArrayLike
 from chainprob.contraction import _quadratic
 from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._quadratic import place, take
+from chainprob.functions._arithmetic import plus, times
 from chainprob.functions._linalg import cholesky_solve, solve_triangular, symmetrize
 from chainprob.functions._linalg._algebra import identity_like
 from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.functions._product import times
-from chainprob.functions._sequences._steps import plus
 from chainprob.kernels._layout import Shape
 
 _OWNER = "GaussianFactor"

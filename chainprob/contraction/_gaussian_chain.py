@@ -23,7 +23,7 @@ from chainprob.contraction._replay import replay
 from chainprob.contraction._semirings import LOG, Semiring
 from chainprob.contraction._steps import Context
 from chainprob.contraction._tape import Operation
-from chainprob.functions._sequences._steps import plus
+from chainprob.functions._arithmetic import plus
 from chainprob.kernels._layout import Shape
 
 _OWNER = "markov_product"

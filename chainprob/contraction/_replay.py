@@ -17,12 +17,12 @@ from chainprob.contraction._matmul import FLOAT64, best_terms
 from chainprob.contraction._plan import Plan
 from chainprob.contraction._semirings import LOG, MAX
 from chainprob.contraction._steps import Context, Fill, Matmul, Step, Times
+from chainprob.functions._arithmetic import plus, times
 from chainprob.functions._categorical import Labels, Pick
 from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._log_space import without_slope_at_zero
 from chainprob.functions._node import Node
-from chainprob.functions._product import times
-from chainprob.functions._sequences._steps import plus, product
+from chainprob.functions._sequences._steps import product
 from chainprob.functions._softmax import logsumexp_last
 
 

@@ -15,6 +15,7 @@ from chainprob._arrays import ArrayLike
 from chainprob.distributions._foreign import choose
 from chainprob.distributions._intervals import Cut, has_atoms, is_atomic, log_atom, log_between
 from chainprob.distributions._quantiles import level_of, quantile
+from chainprob.distributions._tails import log_tail_given_far, tail_given_far
 from chainprob.distributions._univariate import at_index, first_index
 from chainprob.distributions._wrapper import Wrapper, widened
 from chainprob.distributions.categorical import Categorical
@@ -35,16 +36,6 @@ def _mixture_average(p: Expr, value: Expr) -> Expr:
 def _mixture_spread(p: Expr, within: Expr, a: Expr, a_mean: Expr, b: Expr, b_mean: Expr) -> Expr:
     between = (a - a_mean) * (b - b_mean)
     return ops.weighted(p, ops.where(within == INF, INF, within + between))
-
-
-@formula
-def _mixture_tail(near: Expr, far: Expr) -> Expr:
-    return ops.where(far < 0.5, 1 - far, near)
-
-
-@formula
-def _mixture_log_tail(log_near: Expr, far: Expr) -> Expr:
-    return ops.where(far < 0.5, ops.log1p(-far), log_near)
 
 
 @formula
@@ -221,7 +212,7 @@ class MixtureBase(Wrapper):
             return near
         # A tail near 1 is known best from the other, small one.
         far = d._sum(_mixture_average, (), d._at_each(_method(opposite), x))
-        return node_for(_mixture_log_tail if is_log else _mixture_tail).over((near, far))
+        return node_for(log_tail_given_far if is_log else tail_given_far).over((near, far))
 
     def cdf(self, x: ArrayLike) -> Variable:
         return self._tail(x, "cdf", "survival_function")

@@ -16,13 +16,13 @@ from chainprob.distributions.independent import Independent, _unwrap
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.normal import Normal
+from chainprob.functions._arithmetic import times
 from chainprob.functions._elementwise import sum_last
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._mvn_base import gate_from, replaced
 from chainprob.functions._mvn_root import Root
 from chainprob.functions._mvn_woodbury import Woodbury, in_float64
-from chainprob.functions._product import times
 from chainprob.kernels import Expr, formula, ops
 
 _FLOAT64 = np.dtype(np.float64)

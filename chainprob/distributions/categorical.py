@@ -14,6 +14,7 @@ from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._class_weights import ClassWeights, kl_between_classes
 from chainprob.distributions._parametric import one_of
+from chainprob.distributions._tails import log_tail_given_far, tail_given_far
 from chainprob.functions._categorical import CategoricalLogProb, Labels, Pick
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._log_space import safe_log
@@ -57,16 +58,6 @@ _LOG_P_SIDES = (
     _side("categorical_log_cdf", upper=False, absent=-INF),
     _side("categorical_log_survival_function", upper=True, absent=-INF),
 )
-
-
-@formula
-def _categorical_tail(near: Expr, far: Expr) -> Expr:
-    return ops.where(far < 0.5, 1 - far, near)
-
-
-@formula
-def _categorical_log_tail(log_near: Expr, far: Expr) -> Expr:
-    return ops.where(far < 0.5, ops.log1p(-far), log_near)
 
 
 @formula
@@ -147,13 +138,13 @@ class Categorical(ClassWeights):
         # A tail near 1 is known best from the other, small one.
         far = d._over_classes(_P_SIDES[not upper], p, cut)
         if not log:
-            return node_for(_categorical_tail).over((d._over_classes(_P_SIDES[upper], p, cut), far))
+            return node_for(tail_given_far).over((d._over_classes(_P_SIDES[upper], p, cut), far))
         if "p" in d._parameters.given:
             log_near = safe_log(d._over_classes(_P_SIDES[upper], p, cut))
         else:
             kept = node_for(_LOG_P_SIDES[upper]).over((d._fresh_log_p(), d._label_range(), cut))
             log_near = logsumexp_last(kept)
-        return node_for(_categorical_log_tail).over((log_near, far))
+        return node_for(log_tail_given_far).over((log_near, far))
 
     def cdf(self, x: ArrayLike) -> Variable:
         return self._tail(x, "cdf", upper=False, log=False)

@@ -19,9 +19,10 @@ from chainprob.distributions._observations import Observations
 from chainprob.distributions._parametric import Parametric, parameter
 from chainprob.distributions._sequence_model import Axes, SequenceModel
 from chainprob.distributions.categorical import Categorical
+from chainprob.functions._arithmetic import plus
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._sequences import _hmm
-from chainprob.functions._sequences._steps import at_step, convert, kept_where, plus, quietly_on
+from chainprob.functions._sequences._steps import at_step, convert, kept_where, quietly_on
 from chainprob.functions._softmax import log_softmax
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._elementary import INF, NAN

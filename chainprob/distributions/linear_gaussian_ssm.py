@@ -19,13 +19,13 @@ from chainprob.distributions.independent import Independent
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.normal import Normal
-from chainprob.functions._product import times
+from chainprob.functions._arithmetic import plus, times
 from chainprob.functions._sequences import _kalman
 from chainprob.functions._sequences._kalman import Filter, System, root_of, square
 from chainprob.functions._sequences._kalman_likelihood import KalmanLogProb
 from chainprob.functions._sequences._lanes import FLOAT64
 from chainprob.functions._sequences._linear import scan
-from chainprob.functions._sequences._steps import at_step, convert, joined, plus, product
+from chainprob.functions._sequences._steps import at_step, convert, joined, product
 from chainprob.kernels._layout import Shape
 
 _FACTORED = MultivariateNormal | chainer.distributions.MultivariateNormal

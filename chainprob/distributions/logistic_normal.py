@@ -70,7 +70,7 @@ class LogisticNormal(OverClasses):
         return TransformedDistribution(self._normal(), StickBreaking())
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_vectors(x)
+        d, x = self._meet_points(x)
         return d._transformed().log_prob(x)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:

@@ -20,6 +20,7 @@ from chainprob.distributions._multivariate import (
     real_matrix,
 )
 from chainprob.distributions._parametric import one_of, parameter
+from chainprob.functions._arithmetic import subtract
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._mvn_base import LOG_2PI
@@ -109,7 +110,7 @@ class MatrixNormal(Centred):
         d, x = self._meet_points(x)
         sound = Sound(d)
         (rows, columns), (x, known, inside) = d._roots(sound), sound.real_points(x)
-        distance = _distance(rows, columns, la.each(la.difference, x, sound["loc"]))
+        distance = _distance(rows, columns, la.each(subtract, x, sound["loc"]))
         constant = _logdet(rows, columns) + math.prod(self.event_shape) * LOG_2PI
         return sound.log_prob((distance + constant) * -0.5, known, inside)
 

@@ -12,6 +12,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.distributions._multivariate import Centred, Sound, real_vector
 from chainprob.distributions._parametric import one_of, parameter
+from chainprob.functions._arithmetic import subtract
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg._node import as_dtype
 from chainprob.functions._mvn import MVNLogProb
@@ -177,9 +178,7 @@ class MultivariateNormal(Centred):
         head, tail = np.arange(len(seen)), np.arange(len(seen), self.d)
         top, bottom = la.take(lower, head, -2), la.take(lower, tail, -2)
         values, _, finite = sound.real_points(values)
-        white = la.solve(
-            la.take(top, head, -1), la.each(la.difference, values, la.take(loc, seen, -1))
-        )
+        white = la.solve(la.take(top, head, -1), la.each(subtract, values, la.take(loc, seen, -1)))
         mean = la.take(loc, rest, -1) + la.matvec(la.take(bottom, head, -1), white)
         return _derived(sound, mean, la.take(bottom, tail, -1), finite)
 

@@ -13,6 +13,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.distributions._multivariate import Multivariate, Sound, real_vector
 from chainprob.distributions._parametric import one_of, parameter
+from chainprob.functions._arithmetic import subtract
 from chainprob.functions._gamma_sampler import log_standard_gamma
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._mvn_root import Root
@@ -115,7 +116,7 @@ class MultivariateStudentT(Multivariate):
         d, x = self._meet_points(x)
         sound = Sound(d)
         root, (x, known, inside) = d._root(sound), sound.real_points(x)
-        z = root.whiten(la.each(la.difference, x, sound["loc"]))
+        z = root.whiten(la.each(subtract, x, sound["loc"]))
 
         def units(xp: Any) -> Any:  # the tails are heavy enough for a square to overflow
             reach = abs(z.array).sum(axis=-1, dtype=np.float64)

@@ -133,7 +133,7 @@ class _Concrete(ClassWeights, OverClasses):
         )
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_vectors(x)
+        d, x = self._meet_points(x)
         # Data may carry the rounding of its own dtype or of the parameters'.
         dtype = min(dtype for dtype in (x.dtype, d._parameters.dtype) if dtype.kind == "f")
         log_x = node_for(self._to_logs).over([x], dtype=FLOAT64)

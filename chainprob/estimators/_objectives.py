@@ -20,11 +20,10 @@ from chainprob.estimators._score import (
     combine,
     constant_beside,
     leave_one_out,
-    minus,
-    plus,
     with_score,
 )
 from chainprob.functions import logsumexp
+from chainprob.functions._arithmetic import add, subtract
 from chainprob.functions._elementwise import sum_last
 
 Gradient: TypeAlias = Literal["auto", "pathwise", "score"]
@@ -180,7 +179,7 @@ def importance_weighted_bound(
     nothing = constant_beside(0, bound)
     scored = with_score(bound, nothing, sum_last(F.moveaxis(log_q, 0, -1), 1))
     control = with_score(nothing, bound_of_the_others(log_weight.array), log_q)
-    return combine(scored, sum_last(F.moveaxis(control, 0, -1), 1), plus)
+    return combine(scored, sum_last(F.moveaxis(control, 0, -1), 1), add)
 
 
 def monte_carlo_kl(
@@ -210,7 +209,7 @@ def monte_carlo_kl(
         p, q = p._beside(q), q._beside(p)
     padding = (1,) * (len(batch) - len(p.batch_shape))
     x, log_p, by_score = draw_for_gradient(owner, p, num_samples, rng, gradient, padding)
-    log_ratio = combine(_beside(owner, "q.log_prob", q.log_prob(x), log_p), log_p, minus)
+    log_ratio = combine(_beside(owner, "q.log_prob", q.log_prob(x), log_p), log_p, subtract)
     return -_mean_log_weight(log_ratio, log_p, by_score)
 
 
@@ -264,7 +263,7 @@ def _log_weights(owner: str, name: str, f: OfSamples, draws: Draws) -> tuple[Var
             f"{draws.log_q.shape}; sum the terms that share a draw"
         )
     log_q = _aligned(owner, f"{name}'s result", log_p, draws.log_q)
-    return combine(log_p, log_q, minus), log_q
+    return combine(log_p, log_q, subtract), log_q
 
 
 def _mean_log_weight(log_weight: Variable, log_q: Variable, by_score: bool) -> Variable:

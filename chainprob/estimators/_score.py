@@ -18,16 +18,6 @@ from chainprob.kernels._elementary import INF
 
 
 @formula
-def plus(a: Expr, b: Expr) -> Expr:
-    return a + b
-
-
-@formula
-def minus(a: Expr, b: Expr) -> Expr:
-    return a - b
-
-
-@formula
 def _share(value: Expr, count: Expr) -> Expr:
     return value / count
 

@@ -10,6 +10,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob.functions._arithmetic import plus
 from chainprob.functions._elementwise import Elementwise, _Gradient, named, node_for
 from chainprob.functions._node import Node
 from chainprob.kernels import Expr, Formula, formula, ops
@@ -96,7 +97,7 @@ class MixtureLogProb(Node):
         if by_score is None:
             by_score = by_total
         elif by_total is not None:
-            by_score = node_for(_both_upstreams).over((by_total, by_score[..., None]))
+            by_score = plus(by_total, by_score[..., None])
         # With the normaliser held still, the sum of the shares has this node's gradient.
         shares = Elementwise(_share(self.given))
         shares.dtype, shares.shape = self.peak.dtype, self.shape
@@ -104,11 +105,6 @@ class MixtureLogProb(Node):
         shares.output_frames = [self.peak.shape]
         node = named(_Gradient, "MixtureLogProbGrad")(shares, tuple(indexes), (0,))
         return node.apply((*operands, by_score))
-
-
-@formula
-def _both_upstreams(first: Expr, second: Expr) -> Expr:
-    return first + second
 
 
 def responsibilities(log_prob: Variable, weight: Variable, given: str) -> Variable:

@@ -16,6 +16,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob.functions._arithmetic import subtract
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _stacks
 from chainprob.functions._linalg._fold import module_of
@@ -110,7 +111,7 @@ class GaussianLogProb(MatrixNode):
         # Each input gets a node of its own, or one that came from another would count twice.
         inputs = [linear("Identity", _same, _same, x) for x in inputs]
         loc, *spread, x = inputs
-        residual = la.each(la.difference, x, loc)
+        residual = la.each(subtract, x, loc)
         if self.gate is not None:
             residual = la.each(ops.weighted, (self.gate == 1)[..., None], residual)
         value = as_dtype(self.on_graph(residual, *spread), weight.dtype)

@@ -132,7 +132,8 @@ def _pool(
     exact: Any,
     total: Any,
     solutions: Any,
-    sums: Any,
+    upper: Any,
+    lower: Any,
     squares: Any,
     by_factor: Any,
     by_loc: Any,
@@ -140,32 +141,40 @@ def _pool(
     pairs: int,
     fours: int,
 ) -> None:
-    """Sum one block of columns over the points. Each latent has a row of weights, then ``loc``."""
+    """Sum one block of columns over the points. Each latent has a row of weights, then ``loc``.
+
+    The sums are in two halves, because the compiler can tell two arrays apart but not two rows.
+    """
     rank = by_factor.shape[1]
-    left = s * sums.shape[2]
-    width = min(sums.shape[2], rest.shape[1] - left)
+    left = s * upper.shape[2]
+    width = min(upper.shape[2], rest.shape[1] - left)
     for four in range(fours):
         w = 4 * four
         for i in range(4):
-            source = min(w + i, rest.shape[0] - 1)  # a missing point has a weight of 0
+            source = min(w + i, rest.shape[0] - 1)
+            counts = weights[rank, w + i] != 0  # not so for a missing point
             for j in range(width):
-                solutions[s, i, j] = rest[source, left + j] * precision[left + j]
+                solutions[s, i, j] = rest[source, left + j] * precision[left + j] if counts else 0
         for j in range(width):
             part = zero_of(rest)
             for i in range(4):
                 part += weights[rank, w + i] * solutions[s, i, j] * solutions[s, i, j]
             squares[left + j] += part
-        for pair in range(pairs):
+        for m in range(pairs):
             for j in range(width):
-                for k in range(2):
-                    part = sums[s, 2 * pair + k, j]
-                    for i in range(4):
-                        part += weights[2 * pair + k, w + i] * solutions[s, i, j]
-                    sums[s, 2 * pair + k, j] = part
+                first = upper[s, m, j]
+                second = lower[s, m, j]
+                for i in range(4):
+                    first += weights[m, w + i] * solutions[s, i, j]
+                    second += weights[pairs + m, w + i] * solutions[s, i, j]
+                upper[s, m, j] = first
+                lower[s, m, j] = second
     for j in range(width):
-        by_loc[left + j] = sums[s, rank, j]
-        for m in range(rank):
-            by_factor[left + j, m] = sums[s, m, j] - total[0] * exact[m, left + j]
+        by_loc[left + j] = lower[s, rank - pairs, j]
+        for m in range(pairs):
+            by_factor[left + j, m] = upper[s, m, j] - total[0] * exact[m, left + j]
+        for m in range(pairs, rank):
+            by_factor[left + j, m] = lower[s, m - pairs, j] - total[0] * exact[m, left + j]
 
 
 def _groups(count: int, size: int) -> int:
@@ -225,7 +234,7 @@ class ThinWoodbury:
         weights = np.zeros((2 * pairs, 4 * fours), dtype)
         weights[:rank, :count], weights[rank, :count] = (latent * weight).T, weight[:, 0]
         given = rest, precision, weights, self._exact, weight.sum(axis=0, dtype=np.float64)
-        work = tuple(_zeros((blocks, height, _COLUMNS), dtype) for height in (4, 2 * pairs))
+        work = tuple(_zeros((blocks, height, _COLUMNS), dtype) for height in (4, pairs, pairs))
         results = np.zeros(size), np.empty((size, rank), dtype), np.empty(size, dtype)
         self._run(_pool, blocks, given + work + results, pairs=pairs, fours=fours)
         return results[::-1]

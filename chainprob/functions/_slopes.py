@@ -45,7 +45,7 @@ def with_slopes(
     """The value and then its slopes, or None where that would not pay."""
     fits = all(arrays[i].shape == shape and arrays[i].dtype == dtype for i in wanted)
     joint = _joint(program, wanted, dtype) if wanted and fits else None
-    return joint and run(joint, arrays, dtype, shape, [shape] * len(joint.outputs))
+    return run(joint, arrays, dtype, shape, [shape] * len(joint.outputs)) if joint else None
 
 
 @functools.cache

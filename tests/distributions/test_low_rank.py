@@ -184,7 +184,9 @@ def test_peak_memory_in_many_dimensions(dtype, smallest):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("size", "rank", "points"), [(600, 5, 7), (1100, 8, 250), (48, 3, 1)])
+@pytest.mark.parametrize(
+    ("size", "rank", "points"), [(600, 5, 7), (1100, 8, 250), (48, 3, 1), (20, 1, 5)]
+)
 def test_a_long_thin_factor_agrees_with_the_dense_formulas(size, rank, points, cpu):
     rng = np.random.default_rng(0)
     loc, factor = rng.normal(size=size), rng.normal(size=(size, rank))

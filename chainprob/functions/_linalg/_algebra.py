@@ -56,11 +56,6 @@ def square_root(x: Expr) -> Expr:
     return ops.sqrt(x)
 
 
-@formula
-def difference(a: Expr, b: Expr) -> Expr:
-    return a - b
-
-
 def reshape(x: Any, shape: Shape) -> Any:
     old = x.shape
     return (

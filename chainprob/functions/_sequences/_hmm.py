@@ -12,13 +12,14 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob.functions._arithmetic import minus, plus
 from chainprob.functions._elementwise import node_for, sum_last
 from chainprob.functions._node import Node
 from chainprob.functions._sequences import _hmm_recursions as recursions
 from chainprob.functions._sequences import _steps
 from chainprob.functions._sequences._lanes import FLOAT64, INF, rows_of, scratch, table
 from chainprob.functions._sequences._linear import scan
-from chainprob.functions._sequences._steps import convert, kept_where, minus, plus, quietly_on
+from chainprob.functions._sequences._steps import convert, kept_where, quietly_on
 from chainprob.functions._softmax import log_softmax
 from chainprob.kernels import Expr, formula, ops
 from chainprob.kernels._layout import Shape, sum_to

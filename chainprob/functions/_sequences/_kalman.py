@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from chainer import Variable
 
+from chainprob.functions._arithmetic import minus, plus
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._linalg import cholesky, solve_triangular
 from chainprob.functions._node import Node
@@ -25,8 +26,6 @@ from chainprob.functions._sequences._steps import (
     flipped,
     joined,
     kept_where,
-    minus,
-    plus,
     product,
     quietly_on,
     sandwich,

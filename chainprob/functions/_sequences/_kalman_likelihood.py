@@ -10,11 +10,12 @@ import chainer.functions as F
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob.functions._arithmetic import plus
 from chainprob.functions._node import Node
 from chainprob.functions._sequences._kalman import Filter, System
 from chainprob.functions._sequences._kalman_arrays import Likelihood
 from chainprob.functions._sequences._lanes import FLOAT64, INF
-from chainprob.functions._sequences._steps import convert, kept_where, plus, quietly_on
+from chainprob.functions._sequences._steps import convert, kept_where, quietly_on
 from chainprob.kernels._run import cast
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from chainer import Variable
 
+from chainprob.functions._arithmetic import plus
 from chainprob.functions._node import Node
 from chainprob.functions._sequences._lanes import grid, recursion, rows_of, table
 from chainprob.functions._sequences._steps import (
     but_first,
     but_last,
     flipped,
-    plus,
     product,
     quietly_on,
     shrink,

@@ -36,16 +36,6 @@ def _kept_where(x: Expr, keep: Expr, otherwise: Expr) -> Expr:
     return ops.where(keep != 0, x, otherwise)
 
 
-@formula
-def _plus(a: Expr, b: Expr) -> Expr:
-    return a + b
-
-
-@formula
-def _minus(a: Expr, b: Expr) -> Expr:
-    return a - b
-
-
 def convert(x: Variable, dtype: np.dtype = FLOAT64, shape: Shape = ()) -> Variable:
     """``x`` in ``dtype`` and broadcast to ``shape``, with no warning on overflow."""
     if x.dtype == dtype and (not shape or x.shape == shape):
@@ -61,15 +51,6 @@ def kept_where(x: Variable, keep: Any, otherwise: Any = None) -> Variable:
         with quietly_on(keep) as xp:
             otherwise = xp.zeros((), x.dtype)
     return node_for(_kept_where).over([x, keep, otherwise], dtype=x.dtype)
-
-
-def plus(a: Variable, b: Any) -> Variable:
-    """``a + b``, with no warning when infinities meet."""
-    return node_for(_plus).over([a, b])
-
-
-def minus(a: Variable, b: Any) -> Variable:
-    return node_for(_minus).over([a, b])
 
 
 def shrink(x: Variable, shape: Shape) -> Variable:

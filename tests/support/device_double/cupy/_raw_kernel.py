@@ -1,9 +1,11 @@
 """Compile a CUDA kernel for the host with g++, and run its whole grid."""
 
 import ctypes
+import ctypes.util
 import hashlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy
@@ -13,7 +15,11 @@ from cupy._array import counts, ndarray
 SHIM = Path(__file__).with_name("cuda_on_host.h")
 # Contraction into fused multiply-adds is on, as it is in NVRTC.
 FLAGS = "-O1 -fexpensive-optimizations -march=native -ffp-contract=fast".split()
-FLAGS += "-x c++ -shared -fPIC -fno-exceptions -w".split()
+FLAGS += "-x c++ -shared -fPIC -fno-exceptions -w -pipe".split()
+LIBRARIES = ["-lm"]
+if sys.platform == "linux":  # linking takes as long as compiling, and the loader can do it instead
+    LIBRARIES = ["-nostdlib"]
+    ctypes.CDLL(ctypes.util.find_library("m"), ctypes.RTLD_GLOBAL)
 
 
 def _library(code, name, arity):
@@ -27,7 +33,7 @@ def _library(code, name, arity):
         values = ", ".join(f"arguments[{index}]" for index in range(arity))
         call = f"static void run_thread() {{ ((void (*)({types})){name})({values}); }}"
         draft = folder / f"{stem}.{os.getpid()}"
-        command = ["gcc", *FLAGS, "-include", SHIM, "-o", draft, "-", "-lm"]
+        command = ["gcc", *FLAGS, "-include", SHIM, "-o", draft, "-", *LIBRARIES]
         subprocess.run(command, input=f"{code}\n{call}\n", text=True, check=True)
         draft.replace(target)
     return ctypes.CDLL(str(target))
