@@ -14,10 +14,11 @@ from chainprob.kernels import _expr as e
 from chainprob.kernels._control_flow import I1, I32, I64, counting, lesser, variable
 from chainprob.kernels._expr import Expr
 from chainprob.kernels._program import Program
-from chainprob.kernels._simd import Vectors, scalar_type, type_suffix
+from chainprob.kernels._simd import REGISTER_BYTES, Vectors, scalar_type, type_suffix
 from chainprob.kernels._speculation import speculate
 
 _FLOAT64 = np.dtype("float64")
+_LONG_PROGRAM = 1500  # steps; beyond this, wider vectors would take seconds to compile
 _AHEAD = 1024  # bytes
 _RUN = 8  # short rows that are added up in the working type before they join a float64 total
 
@@ -54,10 +55,12 @@ class Row:
     ) -> None:
         # LLVM takes a vector apart unless its length is a power of 2.
         lanes = nest.short and 1 << (nest.short - 1).bit_length()
+        if not lanes and len(e.schedule(program.outputs)) > _LONG_PROGRAM:
+            lanes = REGISTER_BYTES // nest.working.itemsize
         self.b, self.v = builder, Vectors(builder, nest.working, lanes)
         self.program, self.operands, self.short = program, nest.operands, nest.short
         self.filled = None
-        if nest.short < lanes:
+        if 0 < nest.short < lanes:
             self.filled = ir.Constant(self.v.of(I1), [int(i < nest.short) for i in range(lanes)])
         self.length, self.strides = length, strides
         self.addresses: Sequence[ir.Value] = ()
