@@ -6,6 +6,7 @@ picture of reconstructions and samples. For data-parallel training, run
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from chainer import training
 from chainer.training import extensions
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 import chainprob.distributions as D
 from chainprob.estimators import elbo, importance_weighted_bound
@@ -195,6 +197,10 @@ def set_up() -> tuple:
         except (ImportError, RuntimeError) as error:
             parser.error(f"--distributed needs the mpi extra and an MPI, such as mpich: {error}")
         chainermn.global_except_hook.add_hook()  # If one rank fails, stop them all.
+        # Ranks that share a machine would otherwise each spin a thread on every core.
+        threads = max(1, (os.cpu_count() or 1) // comm.intra_size)
+        threadpool_limits(threads)
+        os.environ.setdefault("NUMBA_NUM_THREADS", str(threads))
         if device.xp is not np:
             device = chainer.get_device(device.device.id + comm.intra_rank)
             device.use()
