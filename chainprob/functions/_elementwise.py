@@ -56,21 +56,37 @@ class _Kernel(Node):
         if not wanted or not present:
             return [None] * len(indexes)
         ready, self._slopes = self._slopes, None
-        if setting("enable_backprop") or is_observed():
-            node = named(_Gradient, f"{type(self).__name__}Grad")(self, wanted, tuple(present))
-            gradients = node.apply((*self.kept_inputs(), *present.values()))
-        elif ready and ready[0] == wanted:
+        if ready and ready[0] == wanted and not _needs_node():
             arrays = scale_in_place(ready[1], present[0].raw_array)
-            gradients = [_arrays.new_variable(array, False) for array in arrays]
-        else:  # nobody will look at the node, so spare the cost of making it
-            operands = self.kept_arrays() + [gradient.raw_array for gradient in present.values()]
-            frames = [*self.input_frames, *[self.output_frames[j] for j in present]]
-            program = self.program.pullback(wanted, tuple(present))
-            arrays = _pull_back(program, operands, frames, wanted, self.dtype, self.shape)
-            gradients = [_arrays.new_variable(array, False) for array in arrays]
+            gradients: Sequence[Variable] = [_arrays.new_variable(x, False) for x in arrays]
+        else:
+            inputs = self.kept_inputs() if _needs_node() else self.kept_arrays()
+            gradients = self.pull_back(f"{type(self).__name__}Grad", inputs, wanted, present)
         if len(wanted) == len(indexes):
             return gradients
         return [dict(zip(wanted, gradients, strict=True)).get(i) for i in indexes]
+
+    def pull_back(
+        self,
+        name: str,
+        inputs: Sequence[Any],
+        wanted: tuple[int, ...],
+        upstream: dict[int, Variable],
+    ) -> Sequence[Variable]:
+        """The gradients of some ``inputs``, given those of some outputs, by their indexes."""
+        operands = [*inputs, *upstream.values()]
+        if _needs_node():
+            return named(_Gradient, name)(self, wanted, tuple(upstream)).apply(operands)
+        arrays = [x._data[0] if isinstance(x, Variable) else x for x in operands]
+        frames = [*self.input_frames, *[self.output_frames[j] for j in upstream]]
+        program = self.program.pullback(wanted, tuple(upstream))
+        gradients = _pull_back(program, arrays, frames, wanted, self.dtype, self.shape)
+        return [_arrays.new_variable(array, False) for array in gradients]
+
+
+def _needs_node() -> bool:
+    """Otherwise nobody will look at a gradient's node, and making it would be a waste."""
+    return setting("enable_backprop") or is_observed()
 
 
 class _Gradient(_Kernel):

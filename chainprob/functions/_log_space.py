@@ -39,8 +39,10 @@ def safe_log(x: Variable) -> Variable:
 
 def without_slope_at_zero(log_p: Variable) -> Variable:
     """Stop the gradient wherever the probability is 0."""
-    on_host = isinstance(log_p.array, np.ndarray)
-    if not log_p.requires_grad or (on_host and not np.count_nonzero(log_p.array == -INF)):
+    array = log_p.array
+    if not log_p.requires_grad or (
+        isinstance(array, np.ndarray) and 1 not in (array == -INF).tobytes()
+    ):
         return log_p
     return node_for(_without_slope_at_zero).over([log_p])
 

@@ -11,7 +11,7 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob.functions._arithmetic import plus
-from chainprob.functions._elementwise import Elementwise, _Gradient, named, node_for
+from chainprob.functions._elementwise import Elementwise, node_for
 from chainprob.functions._node import Node
 from chainprob.kernels import Expr, Formula, formula, ops
 from chainprob.kernels._elementary import INF, row_max, row_sum
@@ -103,8 +103,7 @@ class MixtureLogProb(Node):
         shares.dtype, shares.shape = self.peak.dtype, self.shape
         shares.input_frames = [operand.shape for operand in operands]
         shares.output_frames = [self.peak.shape]
-        node = named(_Gradient, "MixtureLogProbGrad")(shares, tuple(indexes), (0,))
-        return node.apply((*operands, by_score))
+        return shares.pull_back("MixtureLogProbGrad", operands, tuple(indexes), {0: by_score})
 
 
 def responsibilities(log_prob: Variable, weight: Variable, given: str) -> Variable:

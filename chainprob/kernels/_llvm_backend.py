@@ -17,6 +17,7 @@ from chainprob.kernels._program import Program
 from chainprob.kernels._row import Access, Nest
 from chainprob.kernels._run import COMPILE_THRESHOLD, weighted_size
 from chainprob.kernels._simd import REGISTER_BYTES
+from chainprob.kernels._unrolling import unrolled
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _PART_WORK, _MAX_PARTS = 1_000_000, 32  # a part's elements times the program's cost
@@ -24,6 +25,7 @@ _MIN_PARTS = 3  # less work than this is over before another thread could help
 _MIN_DEPTH = 3  # most layouts then share one compiled nest
 _GATHERED_ROW = 4  # shorter rows than this leave too many lanes empty
 _SHORT_ROW_BYTES = 128
+_UNROLLED_ROW, _WORTH_UNROLLING = 12, 1 << 15
 _MANY_ROWS = 512  # enough to be worth a kernel for their length
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
@@ -53,6 +55,14 @@ def run(
 ) -> list[Any]:
     """``into`` gives contiguous arrays for outputs that are not sums. They may be inputs too."""
     inputs = [x if type(x) is np.ndarray and x.dtype in LOADABLE else _loadable(x) for x in arrays]
+    if (
+        all(program.per_row)
+        and 0 < shape[-1] <= _UNROLLED_ROW
+        and math.prod(shape) >= _WORTH_UNROLLING
+    ):
+        length, rows = shape[-1], [x.reshape(x.shape or 1) for x in inputs]
+        inputs = [x[..., j : j + 1] if x.shape[-1] > 1 else x for x in rows for j in range(length)]
+        program, shape = unrolled(program, length), (*shape[:-1], 1)
     layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
     recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets))
     for early, own_shape, reads in recipe.early:

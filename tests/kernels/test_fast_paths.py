@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import chainprob.distributions as D
 from chainprob.functions import Elementwise
-from chainprob.functions._softmax import log_softmax
+from chainprob.functions._softmax import log_softmax, logsumexp_last
 from chainprob.kernels import formula
 
 from support import host, leaf, slopes
@@ -110,9 +110,14 @@ def test_many_short_rows(cpu, length, scale_shape, strided, count):
 
 
 @compiled
-@pytest.mark.parametrize("length", [2, 10, 16, 27])
-def test_many_short_rows_of_logits(cpu, length):
-    values = 10 * np.random.default_rng(0).normal(size=(600, length)).astype("f")
-    values[::7, 0], values[1::7, 0] = -np.inf, values[1::7, 1]
+@pytest.mark.parametrize(
+    ("count", "length"), [(40_000, 1), (20_000, 2), (4001, 10), (600, 16), (600, 27)]
+)
+def test_many_short_rows_of_logits(cpu, count, length):
+    values = 10 * np.random.default_rng(0).normal(size=(count, length)).astype("f")
+    values[::7, 1:2], values[1::7, 0] = -np.inf, values[1::7, -1]
     exact = special.log_softmax(values.astype(float), axis=1)
     np.testing.assert_allclose(log_softmax(leaf(values)).array, exact, rtol=3e-6, atol=1e-14)
+    values[2], values[3, 0], values[4, 0] = -np.inf, np.nan, np.inf
+    total = special.logsumexp(values.astype(float), axis=1)
+    np.testing.assert_allclose(logsumexp_last(leaf(values)).array, total, rtol=1e-6, atol=1e-6)
