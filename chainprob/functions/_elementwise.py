@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -14,11 +13,11 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.functions._node import Node, is_observed
-from chainprob.functions._slopes import scale_in_place, with_slopes
+from chainprob.functions._slopes import scaled, with_slopes
 from chainprob.kernels import Formula, formula
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
-from chainprob.kernels._run import run, setting, use_compiled
+from chainprob.kernels._run import run, setting
 
 N = TypeVar("N", bound=type)
 
@@ -48,6 +47,9 @@ class _Kernel(Node):
     def backward(
         self, indexes: tuple[int, ...], upstream: Sequence[Variable | None]
     ) -> Sequence[Variable | None]:
+        ready, self._slopes = self._slopes, None
+        if ready and ready[0] == indexes and upstream[0] is not None and not _needs_node():
+            return [_arrays.new_variable(x, False) for x in scaled(ready[1], upstream[0]._data[0])]
         nodes, names, excluded = self.inputs, self.input_names, self.without_gradient
         wanted = tuple(
             [i for i in indexes if nodes[i].dtype.kind == "f" and names[i] not in excluded]
@@ -55,13 +57,8 @@ class _Kernel(Node):
         present = {j: gradient for j, gradient in enumerate(upstream) if gradient is not None}
         if not wanted or not present:
             return [None] * len(indexes)
-        ready, self._slopes = self._slopes, None
-        if ready and ready[0] == wanted and not _needs_node():
-            arrays = scale_in_place(ready[1], present[0].raw_array)
-            gradients: Sequence[Variable] = [_arrays.new_variable(x, False) for x in arrays]
-        else:
-            inputs = self.kept_inputs() if _needs_node() else self.kept_arrays()
-            gradients = self.pull_back(f"{type(self).__name__}Grad", inputs, wanted, present)
+        inputs = self.kept_inputs() if _needs_node() else self.kept_arrays()
+        gradients = self.pull_back(f"{type(self).__name__}Grad", inputs, wanted, present)
         if len(wanted) == len(indexes):
             return gradients
         return [dict(zip(wanted, gradients, strict=True)).get(i) for i in indexes]
@@ -178,15 +175,19 @@ class Elementwise(_Kernel):
         kept = self.shape[: len(self.shape) - self._summed_axes]
         self.output_frames = [kept + (1,) * self._summed_axes]
         self.keep_inputs(inputs)
-        if self.awaited and use_compiled(math.prod(self.shape)) and not self._summed_axes:
-            wanted = tuple(
-                [i for i in self.awaited if self.input_names[i] not in self.without_gradient]
-            )
-            if found := with_slopes(self.program, inputs, wanted, self.dtype, self.shape):
-                self._slopes = wanted, found[1:]
-                return (found[0],)
+        if self._prepares_slopes() and (
+            found := with_slopes(self.program, inputs, self.awaited, self.dtype, self.shape)
+        ):
+            self._slopes = self.awaited, found[1:]
+            return (found[0],)
         (y,) = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
         return (_reshaped(y, kept),)
+
+    def _prepares_slopes(self) -> bool:
+        excluded = self.without_gradient
+        if excluded and any(self.input_names[i] in excluded for i in self.awaited):
+            return False
+        return bool(self.awaited) and not self._summed_axes
 
 
 def _first_float(arrays: Sequence[Any]) -> np.dtype:

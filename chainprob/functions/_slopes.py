@@ -1,6 +1,6 @@
 """Find partial derivatives in the forward kernel, where they share most of the value's work.
 
-Backward then only scales them, in place. They are held for longer, but nothing more is allocated.
+Backward then only scales them. They are held for longer, but nothing more of size is allocated.
 """
 
 import functools
@@ -13,7 +13,7 @@ from chainprob.kernels import _expr as e
 from chainprob.kernels._formula import derivative, weighted
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._program import Program
-from chainprob.kernels._run import run
+from chainprob.kernels._run import run, use_compiled
 
 # The most that the slopes may add to a forward pass, which is wasted if no backward one follows.
 _EXTRA_COST = 0.6
@@ -26,7 +26,7 @@ def _joint(program: Program, wanted: tuple[int, ...], dtype: np.dtype) -> Progra
         return None
     try:
         slopes = [derivative(value, inputs[i]) for i in wanted]
-    except NotImplementedError:  # backward will say so
+    except (NotImplementedError, TypeError):  # backward will say what is wrong
         return None
     joint = Program(program.arity, [value, *slopes])
     # In a wider type, a slope could be out of range until its weight brings it back.
@@ -43,8 +43,10 @@ def with_slopes(
     program: Program, arrays: Sequence[Any], wanted: tuple[int, ...], dtype: np.dtype, shape: Shape
 ) -> list[Any] | None:
     """The value and then its slopes, or None where that would not pay."""
-    fits = all(arrays[i].shape == shape and arrays[i].dtype == dtype for i in wanted)
-    joint = _joint(program, wanted, dtype) if wanted and fits else None
+    for i in wanted:
+        if arrays[i].shape != shape or arrays[i].dtype != dtype:
+            return None
+    joint = _joint(program, wanted, dtype)
     return run(joint, arrays, dtype, shape, [shape] * len(joint.outputs)) if joint else None
 
 
@@ -53,11 +55,14 @@ def _scaling(count: int) -> Program:
     return Program.trace(lambda weight, *slopes: [weighted(weight, x) for x in slopes], 1 + count)
 
 
-def scale_in_place(slopes: list[Any], weight: Any) -> list[Any]:
+def scaled(slopes: list[Any], weight: Any) -> list[Any]:
+    """The gradients. Large ones take the place of ``slopes``."""
+    dtype, shape = slopes[0].dtype, slopes[0].shape
+    if weight.size and not any(weight.strides) and weight.item(0) == 1:
+        return slopes
+    operands = _scaling(len(slopes)), [weight, *slopes], dtype, shape, [shape] * len(slopes)
+    if not use_compiled(weight.size):
+        return run(*operands)
     from chainprob.kernels import _llvm_backend  # this imports LLVM
 
-    if not any(weight.strides) and weight.flat[0] == 1:
-        return slopes
-    dtype, shape = slopes[0].dtype, slopes[0].shape
-    program, targets = _scaling(len(slopes)), [shape] * len(slopes)
-    return _llvm_backend.run(program, [weight, *slopes], dtype, shape, targets, into=slopes)
+    return _llvm_backend.run(*operands, into=slopes)
