@@ -40,6 +40,15 @@ CPU = ["numpy", "numba"]
 GPU = ["double", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep a family's tests in one process, which then traces each of its formulas once."""
+    for item in items:
+        family = getattr(item, "callspec", None) and item.callspec.params.get("family")
+        if name := getattr(family, "name", None):
+            item.add_marker(pytest.mark.xdist_group(name.split("-")[0]))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks all that the tests have imported
 

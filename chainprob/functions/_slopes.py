@@ -61,7 +61,7 @@ def scaled(slopes: list[Any], weight: Any) -> list[Any]:
     if weight.size and not any(weight.strides) and weight.item(0) == 1:
         return slopes
     operands = _scaling(len(slopes)), [weight, *slopes], dtype, shape, [shape] * len(slopes)
-    if not use_compiled(weight.size):
+    if not (use_compiled(weight.size) and all(x.flags.c_contiguous for x in slopes)):
         return run(*operands)
     from chainprob.kernels import _llvm_backend  # this imports LLVM
 

@@ -10,26 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainprob.kernels import _buffers, _layout, _loop_nest, _machine_code, _numpy_backend, _threads
-from chainprob.kernels import _expr as e
-from chainprob.kernels._hoisting import hoist, is_costly
+from chainprob.kernels._hoisting import hoist
 from chainprob.kernels._layout import LOADABLE, Shape
+from chainprob.kernels._loop_plan import choose_split, cost_of, make_plan, order_axes
 from chainprob.kernels._program import Program
 from chainprob.kernels._row import Access, Nest
 from chainprob.kernels._run import COMPILE_THRESHOLD, weighted_size
-from chainprob.kernels._simd import REGISTER_BYTES
 from chainprob.kernels._unrolling import unrolled
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
-_PART_WORK, _MAX_PARTS = 1_000_000, 32  # a part's elements times the program's cost
-_MIN_PARTS = 3  # less work than this is over before another thread could help
-_MIN_DEPTH = 3  # most layouts then share one compiled nest
-_GATHERED_ROW = 4  # shorter rows than this leave too many lanes empty
-_SHORT_ROW_BYTES = 128
-_UNROLLED_ROW, _WORTH_UNROLLING = 12, 1 << 15
-_MANY_ROWS = 512  # enough to be worth a kernel for their length
+_UNROLLED_ROW = 12
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
-Axes = list[tuple[int, list[int]]]
 
 
 class _Recipe(NamedTuple):
@@ -55,11 +47,7 @@ def run(
 ) -> list[Any]:
     """``into`` gives contiguous arrays for outputs that are not sums. They may be inputs too."""
     inputs = [x if type(x) is np.ndarray and x.dtype in LOADABLE else _loadable(x) for x in arrays]
-    if (
-        all(program.per_row)
-        and 0 < shape[-1] <= _UNROLLED_ROW
-        and math.prod(shape) >= _WORTH_UNROLLING
-    ):
+    if _is_worth_unrolling(program, shape):
         length, rows = shape[-1], [x.reshape(x.shape or 1) for x in inputs]
         inputs = [x[..., j : j + 1] if x.shape[-1] > 1 else x for x in rows for j in range(length)]
         program, shape = unrolled(program, length), (*shape[:-1], 1)
@@ -80,6 +68,11 @@ def run(
     with np.errstate(all="ignore"):
         pairs = zip(buffers, targets, strict=True)
         return [y if y.shape == target else np.asarray(np.add.reduce(y)) for y, target in pairs]
+
+
+def _is_worth_unrolling(program: Program, shape: Shape) -> bool:
+    has_short_rows = all(program.per_row) and shape[-1] <= _UNROLLED_ROW
+    return has_short_rows and math.prod(shape) >= COMPILE_THRESHOLD
 
 
 def _loadable(x: Any) -> Any:
@@ -114,7 +107,7 @@ def _prepare(
     operands = inputs + [packed(stored, target) for target in targets]
     axes = _layout.collapse(shape, [walk(layout) for layout in operands], keep_last=by_rows)
     sums_rows = by_rows or 0 in axes[-1][1][len(inputs) :]
-    axes, short = _order_axes(axes, by_rows, sums_rows, working)
+    axes, short = order_axes(axes, by_rows, sums_rows, working)
 
     accesses, rows = [], math.prod(length for length, _ in axes[:-1])
     for slot, (kind, size, _) in enumerate(operands):
@@ -139,9 +132,9 @@ def _prepare(
             access.walk == "fixed" and not access.accumulates for access in accesses[len(inputs) :]
         )
     )
-    axis, parts = _choose_split(axes, totals, whole_rows, _cost(main))
+    axis, parts = choose_split(axes, totals, whole_rows, cost_of(main))
     private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
-    plan = _make_plan(axes, axis, parts, private)
+    plan = make_plan(axes, axis, parts, private)
     buffers = [
         _buffer((parts, *target) if slot in private else target, accesses[slot])
         for slot, target in enumerate(targets, len(inputs))
@@ -156,27 +149,6 @@ def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np
     return allocate, shape, access.dtype
 
 
-def _order_axes(axes: Axes, by_rows: bool, sums_rows: bool, working: np.dtype) -> tuple[Axes, int]:
-    """Put the loops in order. Also return the length of the rows, if each is to be one vector."""
-    if not by_rows and axes[-1][0] < _GATHERED_ROW:
-        axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
-    length, rows = axes[-1][0], math.prod(size for size, _ in axes[:-1])
-    is_short = 1 < length <= _SHORT_ROW_BYTES // working.itemsize and rows >= _MANY_ROWS
-    if is_short:  # the next loop out is the long one along which the fewest operands move
-
-        def merit(axis: int) -> tuple[int, ...]:
-            return axes[axis][0] >= 8, axes[axis][1].count(0), axis
-
-        axes.insert(-1, axes.pop(max(range(len(axes) - 1), key=merit)))
-        lanes, steps = REGISTER_BYTES // working.itemsize, axes[-1][1]
-        # One register at a time, so that the steady operands all fit.
-        if not sums_rows and length > lanes and length % lanes == 0:
-            axes.insert(-2, (length // lanes, [step * lanes for step in steps]))
-            axes[-1], length = (lanes, steps), lanes
-    padding = [(1, [0] * len(axes[0][1])) for _ in range(_MIN_DEPTH - len(axes))]
-    return padding + axes, length * is_short
-
-
 def _split(
     program: Program, working: np.dtype, dtype: np.dtype, shape: Shape, strides: list[list[int]]
 ) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
@@ -189,51 +161,6 @@ def _split(
         return program.built.setdefault(("piece", piece.arity, *map(id, piece.outputs)), piece)
 
     return [(shared(piece), size, reads) for piece, size, reads in early], shared(main)
-
-
-def _cost(program: Program) -> int:
-    """Roughly the instructions that one element takes."""
-    steps = e.schedule(program.outputs, needs=e.eager_args)
-    return 10 + sum(400 if isinstance(x.op, e.Loop) else 15 if is_costly(x) else 1 for x in steps)
-
-
-def _choose_split(
-    axes: Axes, totals: dict[int, int], whole_rows: bool, cost: int
-) -> tuple[int, int]:
-    """Return the axis to share among threads, and the number of parts.
-
-    Neither depends on the number of threads, so sums come out the same with any number.
-    """
-    size = math.prod(length for length, _ in axes)
-    wanted = min(_MAX_PARTS, size * cost // _PART_WORK)
-    wanted = wanted if wanted >= _MIN_PARTS else 1
-
-    def parts_along(axis: int) -> int:
-        length, steps = axes[axis]
-        # A sum across this axis needs a private copy in every part.
-        copied = sum(count for slot, count in totals.items() if not steps[slot])
-        return max(1, min(wanted, length, size // (32 * copied) if copied else wanted))
-
-    def merit(axis: int) -> tuple[int, int]:
-        # Parts that lie far apart in memory share no cache lines.
-        return min(parts_along(axis), 8), axes[axis][0] * max(map(abs, axes[axis][1]))
-
-    axis = max(range(len(axes) - whole_rows), key=merit)
-    return axis, parts_along(axis)
-
-
-def _make_plan(axes: Axes, axis: int, parts: int, private: dict[int, int]) -> np.ndarray:
-    length, steps = axes[axis]
-    bounds = np.arange(parts + 1) * length // parts
-    if length >= 1024 * parts:
-        bounds[:-1] -= bounds[:-1] % 16  # whole vectors, and no shared cache line
-    table = np.zeros((parts, 1 + len(steps), len(axes) + 1), np.int64)
-    table[:, :, :-1] = np.transpose([[size, *strides] for size, strides in axes])
-    table[:, 0, axis] = np.diff(bounds)
-    table[:, 1:, -1] = np.outer(bounds[:-1], steps)
-    for slot, count in private.items():
-        table[:, 1 + slot, -1] = np.arange(parts) * count * _FLOAT64.itemsize
-    return table
 
 
 def _compile(program: Program, nest: Nest) -> int:

@@ -1,5 +1,7 @@
 """Values, gradients, samples and shapes, for every family on every backend."""
 
+import os
+
 import chainer
 import numpy as np
 import pytest
@@ -14,9 +16,13 @@ from support.rows import MOMENTS
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
 
 
-def methods_to_run(family, *hardest):
-    """Numba takes a while over each kernel, so it gets the methods that the others are built on."""
-    if chainer.config.chainprob_cpu_backend != "numba":
+def methods_to_run(family, device, *hardest):
+    """Each kernel takes a while to compile, so those backends get what the rest is built on.
+
+    A real GPU gets every method, and so does the device double under ``make test-cuda``.
+    """
+    is_quick_double = hasattr(device.xp, "IS_DOUBLE") and "CHAINPROB_TEST_DOUBLE" not in os.environ
+    if chainer.config.chainprob_cpu_backend != "numba" and not is_quick_double:
         return family.methods
     return [method for method in hardest if method in family.methods]
 
@@ -28,7 +34,7 @@ def test_values_match_scipy(family, dtype, device):
     dist = family.make(**case.leaves(dtype, device))
     assert dist.xp is device.xp
     hardest = ("log_prob", "log_cdf", "icdf", "entropy") if dtype == "float32" else ("log_prob",)
-    for method in methods_to_run(family, *hardest):
+    for method in methods_to_run(family, device, *hardest):
         data = case.data(method, dtype)
         value = call(dist, method, device.send(data))
         assert isinstance(value.array, device.xp.ndarray)
@@ -77,7 +83,7 @@ def _gradients(case, methods, device):
 
 @every_family
 def test_every_backend_gives_the_gradients_checked_on_numpy(family, device):
-    case, methods = Case(family), methods_to_run(family, "log_prob")
+    case, methods = Case(family), methods_to_run(family, device, "log_prob")
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
         expected = _gradients(case, methods, chainer.get_device("@numpy"))
     check_equivalent(_gradients(case, methods, device), expected, rtol=1e-9, atol=1e-11)
@@ -170,8 +176,11 @@ def test_float16_is_computed_in_float32(family, device):
 @every_family
 def test_nothing_waits_for_the_device(family, double):
     case = Case(family)
-    leaves = case.leaves(device=double)
-    data = {method: double.send(case.data(method)) for method in family.methods}
+    leaves, methods = (
+        case.leaves(device=double),
+        methods_to_run(family, double, "log_prob", "entropy"),
+    )
+    data = {method: double.send(case.data(method)) for method in methods}
     double.xp.counts.clear()
     dist = family.make(**leaves)
     for value in [dist.sample(2), *(call(dist, method, x) for method, x in data.items())]:

@@ -70,6 +70,15 @@ def test_slopes_found_with_the_value_serve_any_upstream_gradient(cpu, upstream):
         np.testing.assert_allclose([g.array for g in found], expected, rtol=1e-14)
 
 
+def test_slopes_from_one_backend_can_be_scaled_on_another():
+    x = np.arange(40.0).reshape(5, 8).T
+    loc = chainer.Variable(np.zeros_like(x))
+    with chainer.using_config("chainprob_cpu_backend", "numpy"):
+        y = D.Normal(loc, 1).log_prob(x)
+    with chainer.using_config("chainprob_cpu_backend", "numba"):
+        np.testing.assert_array_equal(slopes(y, loc, upstream=2)[0], 2 * x)
+
+
 @compiled
 def test_a_missing_derivative_still_raises_only_in_backward(cpu):
     @formula
