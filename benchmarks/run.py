@@ -37,7 +37,7 @@ class Result(NamedTuple):
         numbers += [self.ratio(("PyTorch",)), self.ratio(self.workload.rivals), self.megabytes]
         numbers += [self.bytes_moved / self.times["chainprob"] / 1e6]
         shown = (
-            "-" if x is None else f"{x:.{3 if x < 0.5 else 2 if x < 10 else 1}f}" for x in numbers
+            "n/a" if x is None else f"{x:.{3 if x < 0.5 else 2 if x < 10 else 1}f}" for x in numbers
         )
         return [self.workload.title, *shown]
 

@@ -289,6 +289,11 @@ class Window:
         self.pdf = lambda x: stats.norm.pdf(x, 0, scale) / mass
 
 
+def ratio_of_variances(df1, df2):
+    """The F distribution. In SciPy 1.11 its own cdf rounds to 0 at tiny values."""
+    return stats.betaprime(df1 / 2, df2 / 2, scale=df2 / df1)
+
+
 SHAPES = np.repeat(10.0 ** np.arange(-2, 6), 25)
 
 
@@ -299,7 +304,7 @@ SHAPES = np.repeat(10.0 ** np.arange(-2, 6), 25)
         (D.Chisquare, stats.chi2),
         (lambda k: D.InverseGamma(k, 1), stats.invgamma),
         (lambda k: D.Beta(k, 1 + 2 * SHAPES), lambda k: stats.beta(k, 1 + 2 * SHAPES)),
-        (lambda k: D.FisherSnedecor(k, 1 + SHAPES), lambda k: stats.f(k, 1 + SHAPES)),
+        (lambda k: D.FisherSnedecor(k, 1 + SHAPES), lambda k: ratio_of_variances(k, 1 + SHAPES)),
         (D.StudentT, stats.t),
         (lambda k: D.TruncatedNormal(0, k, -1, 3), Window),
     ],
