@@ -121,12 +121,14 @@ def test_the_number_of_calls_is_linear_in_the_number_of_leaves():
     def calls(count):
         xs, events = {f"w{i}": chainer.Variable(np.ones(2)) for i in range(count)}, []
         previous = sys.getprofile()
+        gc.disable()  # a collection would add the finalisers of other tests' garbage
         sys.setprofile(lambda frame, event, argument: events.append(event))
         try:
             vector, unflatten = flatten(xs)
             chainer.grad(list(unflatten(vector).values()), list(xs.values()))
         finally:
             sys.setprofile(previous)
+            gc.enable()
         return len(events)
 
     assert calls(300) < 10 * calls(30)

@@ -60,6 +60,11 @@ def _seat(b: ir.IRBuilder, board: ir.Value, worker: ir.Value) -> tuple[ir.Value,
     return word_at(b, start, _SEATS), word_at(b, start, _SEATS + 1)
 
 
+def _wake(b: ir.IRBuilder, word: Callable[[int], ir.Value], asleep: Any, lock: Any) -> None:
+    with b.if_then(b.icmp_signed("!=", _change(b, "xchg", asleep, 0), I64(0))):
+        _call(b, word(_WAKE), b.load(lock))
+
+
 def _write_serve(module: ir.Module, name: str) -> None:
     b = define(module, name, 2)
     board, worker = b.function.args
@@ -83,6 +88,9 @@ def _write_serve(module: ir.Module, name: str) -> None:
                 b.store(b.add(b.load(looks), I64(1)), looks)
                 with b.if_then(b.icmp_signed(">", b.load(looks), I64(_LOOKS))):
                     _change(b, "xchg", asleep, 1)
+                    # A job posted just now has missed that flag. Whoever clears it does the waking.
+                    with b.if_then(b.icmp_signed("!=", _load(b, word(_TICKET)), ticket)):
+                        _wake(b, word, asleep, lock)
                     _call(b, word(_SLEEP), b.load(lock), I32(1))
                     b.store(I64(0), looks)
     b.ret_void()
@@ -103,9 +111,8 @@ def _write_share(module: ir.Module, name: str) -> None:
     with counting(b, I64(0), _load(b, word(_WORKERS))) as worker:
         asleep, lock = _seat(b, board, worker)
         needed = b.icmp_signed("<", b.add(worker, I64(1)), parts)
-        with b.if_then(needed), b.if_then(b.icmp_signed("!=", _load(b, asleep), I64(0))):
-            _change(b, "xchg", asleep, 0)
-            _call(b, word(_WAKE), b.load(lock))
+        with b.if_then(needed):
+            _wake(b, word, asleep, lock)
     _claim_parts(b, word, ticket)
     _change(b, "add", word(_TICKET), 1)
     with forever(b) as finished:
