@@ -236,6 +236,11 @@ class Distribution(chainer.Distribution):
         return f"{type(self).__name__}({shown})"
 
 
+def require_distribution(owner: str, name: str, value: Any) -> None:
+    if not isinstance(value, chainer.Distribution):
+        raise TypeError(f"{owner}: {name} must be a distribution, not {type(value).__name__}")
+
+
 def summarise(value: Any) -> str:
     """A few numbers in full, and anything larger or on a GPU by its dtype and shape."""
     array = value.array if isinstance(value, Variable) else value

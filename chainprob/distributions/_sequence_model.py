@@ -15,7 +15,7 @@ from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import indexable
 from chainprob._cache import reachable
-from chainprob._distribution import Distribution, summarise
+from chainprob._distribution import Distribution, require_distribution, summarise
 from chainprob._integers import as_int
 from chainprob.distributions._observations import Observations, read_observations
 from chainprob.distributions._parameters import ParameterSet
@@ -64,10 +64,7 @@ class SequenceModel(Parametric):
     ) -> None:
         owner = type(self).__name__
         for name, part in parts.items():
-            if not isinstance(part, chainer.Distribution):
-                raise TypeError(
-                    f"{owner}: {name} must be a distribution, not {type(part).__name__}"
-                )
+            require_distribution(owner, name, part)
         shapes = {name: _arrays.read(v, f"{owner}: {name}").shape for name, v in arrays.items()}
         self._ndims = {
             name: max(self._axes[name].own, len(shape) - self._axes[name].split(shape))

@@ -14,7 +14,7 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import BatchView
-from chainprob._distribution import Distribution, draw, summarise
+from chainprob._distribution import Distribution, draw, require_distribution, summarise
 from chainprob.distributions._domains import FLOAT64
 from chainprob.distributions._foreign import Adopted, adopted, first_array
 from chainprob.distributions._parameters import ParameterSet
@@ -85,10 +85,7 @@ class Wrapper(Parametric):
     ) -> None:
         owner = type(self).__name__
         for name, part in parts.items():
-            if not isinstance(part, chainer.Distribution):
-                raise TypeError(
-                    f"{owner}: {name} must be a distribution, not {type(part).__name__}"
-                )
+            require_distribution(owner, name, part)
         self._parts = {name: adopted(part) for name, part in parts.items()}
         self._validate_args = validate_args
         super().__init__(parameters, False)

@@ -14,7 +14,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import indexable
 from chainprob._cache import CACHE, reachable
-from chainprob._distribution import Distribution, draw
+from chainprob._distribution import Distribution, draw, require_distribution
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob.distributions._foreign import Adopted
 from chainprob.distributions._pushforward import Pushforward
@@ -76,8 +76,7 @@ class TransformedDistribution(Distribution):
         self, base: chainer.Distribution, transforms: Any, *, validate_args: bool | None = None
     ) -> None:
         owner = type(self).__name__
-        if not isinstance(base, chainer.Distribution):
-            raise TypeError(f"{owner}: base must be a distribution, not {type(base).__name__}")
+        require_distribution(owner, "base", base)
         parts = list(flattened(transforms, owner))
         shape = tuple(base.batch_shape)
         if type(base) is TransformedDistribution:

@@ -10,7 +10,6 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import new_variable
-from chainprob.kernels._layout import LOADABLE
 from chainprob.kernels._run import setting
 
 
@@ -70,7 +69,7 @@ class Node(chainer.FunctionNode):
         if len(inputs) != len(self.input_names):
             raise TypeError(f"{self.label} takes {self.input_names}, not {len(inputs)} inputs")
         for index, array in enumerate(inputs):
-            if type(array) is not np.ndarray or array.dtype not in LOADABLE:
+            if not _arrays.is_plain(array):
                 _arrays.check_array(array, f"{self.label}: {self.input_names[index]}")
 
     def name_inputs(self, inputs: Sequence[Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
-from chainprob._distribution import draw
+from chainprob._distribution import draw, require_distribution
 from chainprob.testing import _fit
 from chainprob.testing._gradients import check_grads
 from chainprob.testing._options import check_order
@@ -45,8 +45,7 @@ def check_distribution(
         AssertionError: Naming the class, the check and the numbers that disagree.
     """
     caller = "check_distribution"
-    if not isinstance(dist, chainer.Distribution):
-        raise TypeError(f"{caller}: dist must be a distribution, not {type(dist).__name__}")
+    require_distribution(caller, "dist", dist)
     if not isinstance(samples, numbers.Integral):
         raise TypeError(f"{caller}: samples must be an int, not {samples!r}")
     if samples < 1000:
