@@ -12,7 +12,7 @@ BUILD_FILES := pyproject.toml setup.py bundled-chainer.txt
 # Enough to compile CUDA code on a machine with no driver.
 NVRTC := cupy-cuda13x==14.2.0 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'
 
-.PHONY: help demo test lint docs benchmark test-gpu test-cuda test-stacks
+.PHONY: help demo test test-all lint docs benchmark test-gpu test-cuda test-stacks
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -22,7 +22,10 @@ help: ## List the targets
 demo: .venv/.has-examples ## Train a VAE on handwritten digits
 	$(BIN)/python examples/vae.py $(ARGS)
 
-test: .venv/.has-test ## Run the tests
+test: .venv/.has-test ## Run the quick tests, which reach every family and layer
+	$(BIN)/python -m pytest -n auto -m 'not exhaustive' $(ARGS)
+
+test-all: .venv/.has-test ## Run the quick tests and the exhaustive grid
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 lint: .venv/.has-lint ## Check style, types and import layers
