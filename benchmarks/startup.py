@@ -21,8 +21,9 @@ print(time.perf_counter() - start)
 KERNELS = """
 import json, time
 import chainer, numpy as np
-from chainprob.kernels import _llvm_backend, _numba_cache
+from chainprob.kernels import _numba_cache
 from chainprob.kernels._indexed import _llvm
+from chainprob.kernels._llvm import launch
 from contenders import CONTENDERS
 from workloads import WORKLOADS
 
@@ -36,7 +37,7 @@ def timed(module, name, seconds):
     setattr(module, name, wrapper)
 
 found = {"formula kernels": [], "indexed loops": [], "Numba loops": []}
-timed(_llvm_backend, "_compile", found["formula kernels"])
+timed(launch, "_compile", found["formula kernels"])
 timed(_llvm, "_compiled", found["indexed loops"])
 timed(_numba_cache, "compiled", found["Numba loops"])
 for workload in WORKLOADS:

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
-import weakref
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import chainer
 import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
-from chainer.variable import VariableNode
 
-from chainprob.kernels._layout import LOADABLE, Shape, without_repeats
-from chainprob.kernels._run import cast
+from chainprob._chainer_internals import array_of, new_variable
+from chainprob.kernels import LOADABLE, Shape, cast, without_repeats
 
 ArrayLike: TypeAlias = Any
 """A Variable, an array, a (nested) list, a pandas object or a number."""
 
 CPU = chainer.backend.CpuDevice()
-
-_new = object.__new__
 
 
 class Literal(NamedTuple):
@@ -50,16 +47,6 @@ class _SwapBytes(chainer.FunctionNode):
         return _SwapBytes().apply(upstream)
 
 
-def new_variable(array: Any, requires_grad: bool) -> Variable:
-    """``Variable(array)`` at a fifth of the cost, for an array that is known to be sound."""
-    x, node = _new(Variable), _new(VariableNode)
-    x._requires_grad, x._loss_scale, x._grad_var, x._device = requires_grad, None, None, None
-    x._grad_valid, x._layout, x._data, x._node, x._grad = True, None, [array], node, None
-    node._variable, node.name, node._requires_grad = weakref.ref(x), None, requires_grad
-    node._layout, node.dtype, node.shape = None, array.dtype, array.shape
-    return x
-
-
 def is_plain(array: Any) -> bool:
     """The common case, which needs no further check."""
     return type(array) is np.ndarray and array.dtype in LOADABLE
@@ -70,7 +57,7 @@ def read(value: ArrayLike, what: str) -> Given:
     if is_plain(value):
         return new_variable(value, False)
     if isinstance(value, Variable):
-        if is_plain(value._data[0]):
+        if is_plain(array_of(value)):
             return value
         if value.array is None:
             raise ValueError(f"{what} is a Variable with no array: initialise it first")
@@ -153,6 +140,32 @@ def device_of(array: Any) -> Any:
 def on_device_of(array: Any) -> Any:
     """A context in which new arrays go where ``array`` is."""
     return cuda.DummyDevice if type(array) is np.ndarray else cuda.get_device_from_array(array)
+
+
+def module_of(array: Any) -> Any:
+    return np if isinstance(array, np.ndarray | np.generic) else cuda.cupy
+
+
+@contextlib.contextmanager
+def quietly_on(array: Any) -> Iterator[Any]:
+    """Work on the device of ``array``, with no warnings. Yields its array module."""
+    with np.errstate(all="ignore"), cuda.get_device_from_array(array):
+        yield module_of(array)
+
+
+def surely(holds: Any) -> bool:
+    """Whether all are true. A GPU is not asked, because the answer would have to be waited for."""
+    return isinstance(holds, np.ndarray | np.generic) and bool(holds.all())
+
+
+def first_index(bad: Any) -> tuple[int, ...] | None:
+    """The first place where an array of booleans is true. This waits for a GPU."""
+    bad = np.asarray(cuda.to_cpu(bad))
+    return tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))) if bad.any() else None
+
+
+def at_index(index: tuple[int, ...]) -> str:
+    return f" at index {index}" if index else ""
 
 
 def common_device(owner: str, given: Mapping[str, Given]) -> Any:
@@ -244,3 +257,13 @@ def fingerprint(array: Any) -> int:
     """A checksum of the contents, to notice a write in place."""
     host = np.ascontiguousarray(cuda.to_cpu(without_repeats(array)))
     return zlib.crc32(host.data)
+
+
+def as_int(value: Any, what: str, least: int) -> int:
+    """Check ``value``, which ``what`` names in errors."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{what} must be an int, not {value!r}")
+    if value < least:
+        bound = f"be at least {least}" if least else "not be negative"
+        raise ValueError(f"{what} must {bound}, but is {value}")
+    return int(value)

@@ -13,7 +13,7 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._distribution import Distribution, draw
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 
 def _moment(name: str) -> Any:

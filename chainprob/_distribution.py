@@ -15,10 +15,8 @@ from chainer import Variable
 from chainprob import _arrays, _random, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import CACHE, Holder, cached_property, reachable
-from chainprob.functions._elementwise import elementwise
-from chainprob.functions._log_space import joint_log, safe_exp, safe_log
-from chainprob.kernels import formula, ops
-from chainprob.kernels._layout import Shape
+from chainprob.functions import elementwise, joint_log, safe_exp, safe_log
+from chainprob.kernels import Shape, formula, ops
 
 
 @elementwise

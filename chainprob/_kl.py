@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import chainer
 from chainer import Variable
 
-from chainprob.functions._elementwise import elementwise
+from chainprob._chainer_internals import share_kl_table
+from chainprob.functions import elementwise
 from chainprob.kernels import formula
 
 Rule = Callable[[Any, Any], Variable]
@@ -52,8 +53,8 @@ def _name(cls: type) -> str:
     return f"chainer.distributions.{cls.__name__}" if foreign else cls.__name__
 
 
-# Chainer's functions look this name up on every call, so both libraries then see every rule.
-TABLE = chainer.distribution._KLDIVERGENCE = _Table(chainer.distribution._KLDIVERGENCE)
+TABLE = _Table()
+share_kl_table(TABLE)
 
 
 def register_kl(p_class: type, q_class: type) -> Callable[[R], R]:
@@ -65,8 +66,8 @@ def register_kl(p_class: type, q_class: type) -> Callable[[R], R]:
     def register(rule: R) -> R:
         @functools.wraps(rule, updated=())
         def aligned(p: Any, q: Any) -> Variable:
-            if hasattr(p, "_beside") and hasattr(q, "_beside"):
-                p, q = p._beside(q), q._beside(p)
+            if hasattr(p, "_matched_to") and hasattr(q, "_matched_to"):
+                p, q = p._matched_to(q), q._matched_to(p)
             return rule(p, q)
 
         TABLE[p_class, q_class] = aligned
@@ -91,6 +92,6 @@ def _cross_entropy(kl: Any, entropy: Any) -> Any:
 def cross_entropy(dist1: chainer.Distribution, dist2: chainer.Distribution) -> Variable:
     """The entropy of ``dist1`` plus its KL divergence to ``dist2``."""
     kl = kl_divergence(dist1, dist2)
-    if hasattr(dist1, "_beside") and hasattr(dist2, "_beside"):
-        dist1 = dist1._beside(dist2)
+    if hasattr(dist1, "_matched_to") and hasattr(dist2, "_matched_to"):
+        dist1 = dist1._matched_to(dist2)
     return elementwise(_cross_entropy)(kl, dist1.entropy)

@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 import chainer
 import numpy
 
+from chainprob._chainer_internals import persistent_names
+
 Array = Any  # NumPy's or CuPy's; CuPy is optional, so its type cannot be named.
 
 
@@ -239,7 +241,7 @@ def substitute(
     """
     with contextlib.ExitStack() as undo:
         for link in structure.links():
-            for name in link._persistent:
+            for name in persistent_names(link):
                 held = getattr(link, name)
                 undo.callback(setattr, link, name, held)
                 if isinstance(held, chainer.get_array_types()):

@@ -11,7 +11,7 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape, in_parts
 
 _WORTH_A_FASTER_GENERATOR = 20000
 _WORTH_THREADS = 50000
@@ -83,8 +83,6 @@ class Noise:
 
     def _gamma_on_threads(self, k: np.ndarray) -> tuple[Any, Any]:
         """Each part has a stream of its own, so the draws do not depend on the threads."""
-        from chainprob.kernels import _threads  # this imports LLVM
-
         flat, draws, uniform = k.reshape(-1), np.empty(k.size), np.empty(k.size)
         seed = self.rng.integers(2**63, size=2).tolist()
 
@@ -94,7 +92,7 @@ class Noise:
             rng.random(out=uniform[start:stop])
             uniform[start:stop] += _ABOVE_ZERO
 
-        _threads.in_parts(fill, k.size, min(16, k.size // (_WORTH_THREADS // 2)))
+        in_parts(fill, k.size, min(16, k.size // (_WORTH_THREADS // 2)))
         return draws.reshape(k.shape), uniform.reshape(k.shape)
 
     def von_mises(self, concentration: Any, shape: Shape) -> Any:

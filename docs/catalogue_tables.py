@@ -9,7 +9,7 @@ from sphinx.util.docutils import SphinxDirective
 import chainprob
 import chainprob.distributions as D
 from chainprob._kl import TABLE
-from chainprob.distributions._infinite_kl import _support_exceeds
+from chainprob.distributions._kl.infinite import _support_exceeds
 
 METHODS = ("cdf", "icdf", "mean", "variance", "mode", "entropy", "enumerate_support")
 FAMILIES = [

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import chainprob.distributions as D
-from chainprob._arrays import new_variable
+from chainprob._chainer_internals import new_variable
 from chainprob.testing import check_equivalent
 
 from support import leaf, slopes

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from chainprob.kernels import _llvm_backend
+from chainprob.kernels._llvm import launch
 
 from support import vae_runs
 from support.vae_runs import SNAPSHOT, run, vae
@@ -21,8 +21,8 @@ def check_results(capsys, folder, margin):
 
 
 def test_beats_its_baseline_on_the_compiled_kernel(monkeypatch, capsys, tmp_path):
-    shapes, real = [], _llvm_backend.run
-    monkeypatch.setattr(_llvm_backend, "run", lambda *args: shapes.append(args[3]) or real(*args))
+    shapes, real = [], launch.run
+    monkeypatch.setattr(launch, "run", lambda *args: shapes.append(args[3]) or real(*args))
     run(tmp_path, "--epochs", 8)
     check_results(capsys, tmp_path, 2)
     log = json.loads((tmp_path / "log").read_text())

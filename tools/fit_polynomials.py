@@ -1,7 +1,7 @@
 """Derive the polynomials behind the elementary and special functions.
 
-``python tools/fit_polynomials.py`` rewrites ``chainprob/kernels/_coefficients.py``. Each fit is
-the shortest Chebyshev interpolant whose error is within a fraction of the format's epsilon.
+``python tools/fit_polynomials.py`` rewrites ``chainprob/kernels/_math/coefficients.py``. Each fit
+is the shortest Chebyshev interpolant whose error is within a fraction of the format's epsilon.
 """
 
 import textwrap
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import mpmath as mp
 
-TARGET = Path(__file__).parents[1] / "chainprob" / "kernels" / "_coefficients.py"
+TARGET = Path(__file__).parents[1] / "chainprob" / "kernels" / "_math" / "coefficients.py"
 EPSILONS = (2.0**-23, 2.0**-52)
 mp.mp.dps = 80
 

@@ -8,11 +8,19 @@ from chainprob.constraints._scalars import (
     count,
     extended_real,
     nonnegative,
+    pass_together,
     positive,
     real,
     unit_interval,
 )
-from chainprob.constraints._vectors import increasing, log_simplex, logits, simplex
+from chainprob.constraints._vectors import (
+    CountVectors,
+    increasing,
+    log_simplex,
+    logits,
+    simplex,
+    simplex_tolerance,
+)
 
 __all__ = [
     "Constraint",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from typing import Any
 
@@ -10,12 +9,13 @@ import chainer
 import numpy as np
 
 from chainprob.constraints._base import Constraint
-from chainprob.kernels._run import cast
+from chainprob.kernels import cast
 
 
-def _linalg(name: str) -> Any:
-    # Imported late, because chainprob.functions itself imports the constraints.
-    return importlib.import_module(f"chainprob.functions._linalg.{name}")
+def _functions() -> Any:
+    from chainprob import functions  # late, because the functions themselves use constraints
+
+    return functions
 
 
 class _Square(Constraint):
@@ -36,11 +36,10 @@ class _Square(Constraint):
 
 class _PositiveDefinite(_Square):
     def _test(self, stack: Any, given: np.dtype) -> Any:
-        cholesky = _linalg("_cholesky")
-        return cholesky.succeeded(cholesky.factorise(stack, dtype=given))
+        return _functions().succeeded(_functions().factorise(stack, dtype=given))
 
     def retract(self, value: chainer.Variable) -> chainer.Variable:
-        return _linalg("_algebra").symmetric_part(value)
+        return _functions().algebra.symmetric_part(value)
 
     def __repr__(self) -> str:
         return "symmetric positive definite matrices"
@@ -48,10 +47,10 @@ class _PositiveDefinite(_Square):
 
 class _LowerCholesky(_Square):
     def _test(self, stack: Any, given: np.dtype) -> Any:
-        return _linalg("_stacks").is_triangular(stack, positive=True)
+        return _functions().is_triangular(stack, positive=True)
 
     def retract(self, value: chainer.Variable) -> chainer.Variable:
-        return _linalg("_algebra").tril(value)
+        return _functions().algebra.tril(value)
 
     def __repr__(self) -> str:
         return "lower triangular matrices with a positive diagonal"

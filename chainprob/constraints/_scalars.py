@@ -12,9 +12,7 @@ import numpy as np
 
 from chainprob import _arrays
 from chainprob.constraints._base import Constraint
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run, use_compiled
+from chainprob.kernels import Expr, Program, ops, run, use_compiled
 
 _NUMBER = int, float
 

@@ -10,10 +10,7 @@ import numpy as np
 
 from chainprob.constraints._base import Constraint
 from chainprob.constraints._scalars import count, real
-from chainprob.kernels import ops
-from chainprob.kernels._elementary import row_max, row_sum
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run
+from chainprob.kernels import Program, ops, row_max, row_sum, run
 
 
 def _per_row(program: Program, x: Any) -> Any:

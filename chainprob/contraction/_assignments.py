@@ -13,11 +13,12 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, at_index, first_index
+from chainprob._chainer_internals import new_variable
 from chainprob.contraction._elimination import Names
 from chainprob.contraction._limit import check_size
-from chainprob.functions._categorical import Labels, Pick
-from chainprob.kernels._layout import Shape
+from chainprob.functions import Labels, Pick
+from chainprob.kernels import Shape
 
 _BATCH = ("batch",)  # no name of the user's, which are strings
 
@@ -93,10 +94,9 @@ def evidence_table(
     if not np.isin(observed, (0, 1)).all():
         raise ValueError(f"{owner}: the mask for {name!r} must hold only True and False")
     allowed = (states == np.arange(shape[-1])) | (observed == 0)
-    for index in np.argwhere(~allowed.any(axis=-1, keepdims=True))[:1]:
-        where = f" at index {tuple(map(int, index[:-1]))}" if len(shape) > 1 else ""
+    if (index := first_index(~allowed.any(axis=-1, keepdims=True))) is not None:
         raise ValueError(
-            f"{owner}: the evidence for {name!r} is {states[tuple(index)]:g}{where}, "
+            f"{owner}: the evidence for {name!r} is {states[index]:g}{at_index(index[:-1])}, "
             f"but its states are 0 to {shape[-1] - 1}"
         )
     return np.where(allowed, np.float32(0), np.float32(-np.inf))
@@ -143,7 +143,7 @@ def fix(
             fixed.append(_fix_table(owner, layout, axes, table, values) if known else (axes, table))
         for name, labels in values.items():
             penalty = labels.xp.broadcast_to(labels.penalty, labels.shape).astype(tables[0].dtype)
-            fixed.append(((_BATCH, *layout.homes[name]), _arrays.new_variable(penalty, False)))
+            fixed.append(((_BATCH, *layout.homes[name]), new_variable(penalty, False)))
     return [axes for axes, _ in fixed], [table for _, table in fixed], _BATCH
 
 

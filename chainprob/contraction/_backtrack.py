@@ -10,7 +10,7 @@ import numpy as np
 from chainprob._random import Noise
 from chainprob.contraction._elimination import Axes, Problem
 from chainprob.contraction._limit import check_size
-from chainprob.contraction._matmul import FLOAT64
+from chainprob.kernels import FLOAT64
 
 
 def best(scores: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from chainprob.contraction._order import pairs_in_order
 from chainprob.contraction._plan import Builder, Plan
 from chainprob.contraction._semirings import Semiring
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 Names: TypeAlias = tuple[Hashable, ...]
 # Axes are numbered: sets of ints iterate alike in every process, so plans and draws repeat.

@@ -15,21 +15,17 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike
-from chainprob._integers import as_int
+from chainprob._arrays import ArrayLike, as_int
+from chainprob._chainer_internals import new_variable
 from chainprob._random import Noise
 from chainprob.contraction import _backtrack
 from chainprob.contraction._assignments import Layout, as_names, evidence_table, fix, read_values
 from chainprob.contraction._elimination import Names, Problem, axis_sizes, cached_problem
-from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._node import execute, filled, run_on_arrays
 from chainprob.contraction._semirings import LOG, MAX, Semiring
 from chainprob.contraction._tape import TableOperation
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._linalg._node import as_dtype
-from chainprob.functions._log_space import safe_exp
-from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import Expr, formula, ops
+from chainprob.functions import as_dtype, log_softmax, node_for, safe_exp
+from chainprob.kernels import FLOAT64, Expr, formula, ops
 
 _OWNER = "FactorGraph"
 
@@ -208,7 +204,7 @@ class FactorGraph:
     def map(self) -> dict[str, Variable]:
         """One assignment of the greatest weight, as int64."""
         found = self._assignments("map", MAX, 1)
-        return {name: _arrays.new_variable(x[0, ...], False) for name, x in found.items()}
+        return {name: new_variable(x[0, ...], False) for name, x in found.items()}
 
     def sample(self, n: int, rng: Any = None) -> dict[str, Variable]:
         """``n`` exact, independent joint draws, as int64 with a first axis of length ``n``.
@@ -217,7 +213,7 @@ class FactorGraph:
             rng: A NumPy or CuPy Generator. Without one, the global seed fixes the draws.
         """
         found = self._assignments("sample", LOG, as_int(n, f"{_OWNER}.sample: n", least=0), rng)
-        return {name: _arrays.new_variable(x, False) for name, x in found.items()}
+        return {name: new_variable(x, False) for name, x in found.items()}
 
     def log_prob(self, assignment: Mapping[str, ArrayLike]) -> Variable:
         """The log-probability of an assignment, given the evidence. Differentiable.

@@ -12,14 +12,18 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.contraction import _quadratic
-from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._quadratic import place, take
-from chainprob.functions._arithmetic import plus, times
-from chainprob.functions._linalg import cholesky_solve, solve_triangular, symmetrize
-from chainprob.functions._linalg._algebra import identity_like
-from chainprob.functions._linalg._node import as_dtype
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels._layout import Shape
+from chainprob.functions import (
+    as_dtype,
+    cholesky_solve,
+    identity_like,
+    plus,
+    solve_triangular,
+    symmetrize,
+    times,
+    without_slope_at_zero,
+)
+from chainprob.kernels import FLOAT64, Shape
 
 _OWNER = "GaussianFactor"
 

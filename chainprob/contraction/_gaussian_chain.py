@@ -15,7 +15,6 @@ from chainer import Variable
 
 from chainprob.contraction._gaussian import GaussianFactor
 from chainprob.contraction._limit import check_size
-from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._node import filled
 from chainprob.contraction._plan import Plan
 from chainprob.contraction._quadratic import add_to_corner, eliminate_first, place, take
@@ -23,8 +22,8 @@ from chainprob.contraction._replay import replay
 from chainprob.contraction._semirings import LOG, Semiring
 from chainprob.contraction._steps import Context
 from chainprob.contraction._tape import Operation
-from chainprob.functions._arithmetic import plus
-from chainprob.kernels._layout import Shape
+from chainprob.functions import plus
+from chainprob.kernels import FLOAT64, Shape
 
 _OWNER = "markov_product"
 

@@ -11,13 +11,14 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
+from chainprob._chainer_internals import new_variable
 from chainprob.contraction._gaussian import GaussianFactor
 from chainprob.contraction._gaussian_chain import GaussianChain, chain_shape
 from chainprob.contraction._limit import max_elements
 from chainprob.contraction._plan import Builder, Plan
 from chainprob.contraction._semirings import Semiring, semiring_named
 from chainprob.contraction._tape import TableOperation
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 _OWNER = "markov_product"
 
@@ -54,7 +55,7 @@ def _choose(shape: Shape, semiring: Semiring, method: str) -> Plan:
 def _identity(like: Variable, semiring: Semiring) -> Variable:
     with chainer.using_device(like.device):
         matrix = like.xp.where(like.xp.eye(like.shape[-1]) == 1, semiring.one, semiring.zero)
-        return _arrays.new_variable(matrix.astype(like.dtype).reshape(1, 1, -1), False)
+        return new_variable(matrix.astype(like.dtype).reshape(1, 1, -1), False)
 
 
 @overload

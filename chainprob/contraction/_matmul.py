@@ -9,12 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, row_max, row_sum
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import cast, run
+from chainprob.kernels import FLOAT64, INF, Expr, Program, cast, ops, row_max, row_sum, run
 
-FLOAT64 = np.dtype(np.float64)
 Pullback: TypeAlias = Callable[[Any, bool, bool], tuple[Any, Any]]
 
 # The most terms of all B * I * J * K that exist at once.

@@ -11,13 +11,13 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob._chainer_internals import new_variable
 from chainprob.contraction._limit import check_size
 from chainprob.contraction._plan import Plan
 from chainprob.contraction._replay import differentiable_gradients
 from chainprob.contraction._steps import Context
-from chainprob.functions._node import Node
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._run import cast
+from chainprob.functions import Node
+from chainprob.kernels import Shape, cast
 
 
 def _own_copy(xp: Any, array: Any, dtype: np.dtype) -> Any:
@@ -74,7 +74,7 @@ class Contraction(Node):
                 xp.zeros(x.shape, x.dtype) if g is None else _own_copy(xp, g, x.dtype)
                 for g, x in zip(found, (inputs[index].array for index in indexes), strict=True)
             ]
-        return [_arrays.new_variable(array, False) for array in arrays]
+        return [new_variable(array, False) for array in arrays]
 
 
 def execute(
@@ -90,4 +90,4 @@ def filled(like: Variable, value: float, shape: Shape | None = None) -> Variable
     """A constant with the dtype and device of ``like``, and by default its shape."""
     with chainer.using_device(like.device):
         array = like.xp.full(like.shape if shape is None else shape, value, like.dtype)
-    return _arrays.new_variable(array, False)
+    return new_variable(array, False)

@@ -24,7 +24,7 @@ from chainprob.contraction._steps import (
     Times,
     Total,
 )
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 _MATMUL = Matmul()
 _KEPT_ADJOINT_PLANS = 8

@@ -10,16 +10,20 @@ import chainer
 import chainer.functions as F
 from chainer import Variable
 
-from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._replay import Affine
 from chainprob.contraction._semirings import LOG
 from chainprob.contraction._steps import Arrays, Context, Step
-from chainprob.functions._arithmetic import plus
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._linalg import cholesky, solve_triangular, symmetrize
-from chainprob.functions._mvn_base import LOG_2PI
-from chainprob.functions._sequences._steps import flipped, product
-from chainprob.kernels import Expr, formula, ops
+from chainprob.functions import (
+    LOG_2PI,
+    cholesky,
+    flipped,
+    node_for,
+    plus,
+    product,
+    solve_triangular,
+    symmetrize,
+)
+from chainprob.kernels import FLOAT64, Expr, formula, ops
 
 Spans: TypeAlias = Sequence[range]
 

@@ -11,19 +11,24 @@ import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays
+from chainprob._chainer_internals import new_variable
 from chainprob.contraction._limit import check_size
-from chainprob.contraction._matmul import FLOAT64, best_terms
+from chainprob.contraction._matmul import best_terms
 from chainprob.contraction._plan import Plan
 from chainprob.contraction._semirings import LOG, MAX
 from chainprob.contraction._steps import Context, Fill, Matmul, Step, Times
-from chainprob.functions._arithmetic import plus, times
-from chainprob.functions._categorical import Labels, Pick
-from chainprob.functions._linalg._node import as_dtype
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.functions._node import Node
-from chainprob.functions._sequences._steps import product
-from chainprob.functions._softmax import logsumexp_last
+from chainprob.functions import (
+    Labels,
+    Node,
+    Pick,
+    as_dtype,
+    logsumexp_last,
+    plus,
+    product,
+    times,
+    without_slope_at_zero,
+)
+from chainprob.kernels import FLOAT64
 
 
 class Affine(Node):
@@ -73,7 +78,7 @@ def replay(
         operands = [values[slot] for slot in slots]
         results: Sequence[Variable]
         if isinstance(step, Fill):
-            results = [_arrays.new_variable(step.forward(context, ())[0][0], False)]
+            results = [new_variable(step.forward(context, ())[0][0], False)]
         elif isinstance(step, Matmul):
             results = [matmul(*operands)]
         elif isinstance(step, Times) and not context.semiring.is_additive:

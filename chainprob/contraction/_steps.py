@@ -14,9 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from chainprob.contraction import _matmul
-from chainprob.contraction._matmul import FLOAT64
 from chainprob.contraction._semirings import LOG, MAX, Semiring
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import FLOAT64, Shape
 
 Arrays: TypeAlias = Sequence[Any]
 

@@ -14,7 +14,7 @@ from chainer import Variable
 from chainprob.contraction._node import execute, filled
 from chainprob.contraction._plan import Builder, Plan
 from chainprob.contraction._semirings import Semiring
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 _OWNER = "AdjointTape.adjoint"
 _ACTIVE: contextvars.ContextVar[tuple[AdjointTape, ...]] = contextvars.ContextVar(

@@ -1,14 +1,18 @@
 """The families. ``import chainprob.distributions as D`` replaces Chainer's module."""
 
 # Importing these registers their rules.
-from chainprob.distributions import (  # noqa: F401
-    _cross_family_kl,
-    _domain_transforms,
-    _infinite_kl,
-    _multivariate_kl,
+from chainprob.distributions import _domain_transforms, _moved
+from chainprob.distributions._bases.sequence import SequenceModel
+from chainprob.distributions._core.fused import (
+    ElementwiseDistribution,
+    fused,
+    fused_kl,
+    fused_property,
 )
-from chainprob.distributions._fused import ElementwiseDistribution, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
+from chainprob.distributions._core.parameter_set import ParameterSet, describe_violation
+from chainprob.distributions._core.parametric import Parametric, parameter
+from chainprob.distributions._kl import cross_family, gaussian, infinite
+from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta
 from chainprob.distributions.beta_binomial import BetaBinomial

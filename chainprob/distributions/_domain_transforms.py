@@ -5,18 +5,18 @@ import numpy as np
 from chainprob.constraints import Constraint, Interval
 from chainprob.distributions._pushforward import Image
 from chainprob.distributions.hidden_markov_model import _EmittedByAnyState
-from chainprob.transforms import Compose, Transform, _supports, transform_to
+from chainprob.transforms import Compose, Transform, supports, transform_to
 
 
 @transform_to.register
 def _(constraint: Image) -> Transform:
     of = constraint.pushforward
-    return Compose([transform_to(_supports.with_rank(of.supports[0], of.ranks[0])), of.chain])
+    return Compose([transform_to(supports.with_rank(of.supports[0], of.ranks[0])), of.chain])
 
 
 @transform_to.register
 def _(constraint: _EmittedByAnyState) -> Transform:
-    step = _supports.of_elements(constraint.base)
+    step = supports.of_elements(constraint.base)
     if isinstance(step, Interval) and (np.ndim(step.low) or np.ndim(step.high)):
         return transform_to.dispatch(Constraint)(constraint)  # a union, which may have gaps
-    return transform_to(_supports.with_rank(step, constraint.event_ndim))
+    return transform_to(supports.with_rank(step, constraint.event_ndim))

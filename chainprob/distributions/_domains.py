@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import chainer
-import numpy as np
 
 from chainprob.constraints import Constraint, Interval
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._formula import frozen
-
-FLOAT64 = np.dtype(np.float64)
+from chainprob.functions import node_for
+from chainprob.kernels import FLOAT64, INF, Expr, formula, frozen, ops
 
 
 def bounds_of(domain: Constraint) -> tuple[Any, Any]:

@@ -13,17 +13,14 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, quietly_on, surely
 from chainprob._batch_view import BatchView
 from chainprob._cache import reachable
 from chainprob._distribution import Distribution, draw
-from chainprob.distributions._parametric import Parametric
+from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions.independent import Independent
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import safe_log
-from chainprob.functions._sequences._steps import _kept_where, quietly_on
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._layout import Shape
+from chainprob.functions import choose, kept_where, safe_log
+from chainprob.kernels import INF, NAN, Shape
 
 _INTEGERS = constraints.Interval(-math.inf, math.inf, "neither", integer=True)
 _SUPPORTS = {
@@ -36,24 +33,6 @@ _SUPPORTS = {
 }
 _PROBES = 32
 _WHOLE_BY_ROUNDING = 2.0**20
-
-
-def choose(condition: Any, if_true: Any, if_false: Any, dtype: np.dtype) -> Variable:
-    """``where``, whose branch not taken reaches neither the value nor any gradient."""
-    return node_for(_kept_where).over((if_true, condition, if_false), dtype=dtype)
-
-
-def filled(x: Variable, kept: Any, filler: Any) -> Variable:
-    """``x`` where ``kept`` is true, and ``filler`` elsewhere, in the dtype of ``x``."""
-    if x.dtype.kind == "f":
-        return choose(kept, x, filler, x.dtype)
-    with quietly_on(x.array) as xp:
-        return Variable(xp.where(kept != 0, x.array, filler), requires_grad=False)
-
-
-def _surely_all(condition: Any) -> bool:
-    """False on a GPU, where looking would wait for the device."""
-    return isinstance(condition, np.ndarray | np.bool_) and bool(condition.all())
 
 
 def first_array(part: Any) -> Variable | None:
@@ -168,13 +147,13 @@ class Adopted(Distribution):
 
     def _call_where(self, method: str, x: Variable, inside: Any, otherwise: Any) -> Variable:
         """``method`` where ``inside`` holds, and the constants ``otherwise`` elsewhere."""
-        if _surely_all(inside):
+        if surely(inside):
             return self._call(method, x)
         with quietly_on(x.array) as xp:
             inside = xp.asarray(inside)
             kept = inside.reshape(inside.shape + (1,) * len(self.event_shape))
             filler = self._points(1).reshape(self.batch_shape + self.event_shape)
-            value = self._call(method, filled(x, kept, filler))
+            value = self._call(method, kept_where(x, kept, filler))
             return choose(inside, value, xp.asarray(otherwise), value.dtype)
 
     def _within(self, method: str, x: Variable, inside: Any, otherwise: Any) -> Variable:
@@ -184,7 +163,7 @@ class Adopted(Distribution):
             return value
         with quietly_on(x.array) as xp:
             finite = xp.isfinite(value.array)
-            if _surely_all(finite | ~inside):
+            if surely(finite | ~inside):
                 return value
             return self._call_where(method, x, inside & finite, value.array)
 

@@ -18,23 +18,27 @@ from chainprob._arrays import ArrayLike
 from chainprob._cache import reachable
 from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
+from chainprob.distributions._core.parameter_set import ParameterSet
+from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions._foreign import adopted
-from chainprob.distributions._parameters import ParameterSet
-from chainprob.distributions._parametric import Parametric
 from chainprob.distributions.delta import Delta
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import safe_log
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._formula import frozen
-from chainprob.kernels._layout import Shape
-from chainprob.transforms import Abs, Compose, Transform, _supports
-from chainprob.transforms._base import negative
-from chainprob.transforms._compose import with_log_det
-from chainprob.transforms._declared import declared_support, innermost, integers
-from chainprob.transforms._elementwise import ElementwiseTransform
-from chainprob.transforms._members import screened
-from chainprob.transforms._placement import Place, own_variables
+from chainprob.functions import node_for, safe_log
+from chainprob.kernels import INF, NAN, Expr, Shape, formula, frozen, ops
+from chainprob.transforms import (
+    Abs,
+    Compose,
+    ElementwiseTransform,
+    Place,
+    Transform,
+    declared_support,
+    innermost,
+    integers,
+    negative,
+    own_variables,
+    screened,
+    supports,
+    with_log_det,
+)
 
 OWNER = "TransformedDistribution"
 
@@ -42,10 +46,10 @@ OWNER = "TransformedDistribution"
 def beside(d: Any, place: Place) -> Any:
     """``d``, with its plain numbers in the dtype and on the device of ``place``."""
     held = getattr(d, "_parameters", None)
-    if not hasattr(d, "_beside") or (held and Place(held.dtype, held.device) == place):
+    if not hasattr(d, "_matched_to") or (held and Place(held.dtype, held.device) == place):
         return d
     parameters = ParameterSet(OWNER, {"value": place.put(0)}, {"value": 0})
-    return d._beside(types.SimpleNamespace(_parameters=parameters))
+    return d._matched_to(types.SimpleNamespace(_parameters=parameters))
 
 
 def _aligned(base: Any, chain: Compose, data: Variable | None) -> tuple[Any, Place]:
@@ -72,7 +76,7 @@ def _aligned(base: Any, chain: Compose, data: Variable | None) -> tuple[Any, Pla
 @formula
 def _back_inside(x: Expr, y: Expr, low: Expr, high: Expr, y_low: Expr, y_high: Expr) -> Expr:
     on_bound = (y == y_low) | (y == y_high)
-    return ops.where(on_bound, ops.clip(x, low, high), _supports.strictly_within(x, low, high))
+    return ops.where(on_bound, ops.clip(x, low, high), supports.strictly_within(x, low, high))
 
 
 _back_inside.partials(lambda x, y, low, high, y_low, y_high: (1, 0, 0, 0, 0, 0))
@@ -157,10 +161,10 @@ class Pushforward:
         self.known: list[bool] = []  # whether each image is exact, or only the codomain
         self.ranks = [len(base.event_shape)]
         for part in self.parts:
-            support = _supports.hull(self.supports[-1])
+            support = supports.hull(self.supports[-1])
             image = part._image(support, self.place)
             self.known.append(image is not None and support is self.supports[-1])
-            self.supports.append(image or _supports.of_elements(part.codomain))
+            self.supports.append(image or supports.of_elements(part.codomain))
             self.ranks.append(self.ranks[-1] + part._ranks[1] - part._ranks[0])
 
     def check_domains(self, read_arrays: bool) -> None:
@@ -172,15 +176,15 @@ class Pushforward:
             )
         for k, part in enumerate(self.parts):
             support = self.supports[k]
-            unstated = self.declared is None and _supports.is_unbounded(support)
+            unstated = self.declared is None and supports.is_unbounded(support)
             if unstated or part._only_rearranges:
                 continue
-            if not _supports.fits(_supports.hull(support), part.domain, self.place, read_arrays):
+            if not supports.fits(supports.hull(support), part.domain, self.place, read_arrays):
                 source = repr(self.parts[k - 1]) if k else type(self.base).__name__
                 shape = Compose(self.parts[:k]).forward_shape(self.base.event_shape)
                 raise ValueError(
                     f"{OWNER}: {part!r} is a map of {part.domain}, but {source} gives "
-                    f"{_supports.with_rank(support, self.ranks[k])}, with shape {shape}"
+                    f"{supports.with_rank(support, self.ranks[k])}, with shape {shape}"
                 )
 
     def read(self, data: ArrayLike) -> Variable:
@@ -202,25 +206,25 @@ class Pushforward:
 
     def _is_bounded(self, k: int) -> bool:
         support = self.supports[k]
-        return isinstance(support, Interval) and not _supports.is_unbounded(support)
+        return isinstance(support, Interval) and not supports.is_unbounded(support)
 
     def _narrows(self, k: int) -> bool:
         """Whether transform ``k`` meets bounds that it does not know, and could round past them."""
         part = self.parts[k]
         if self.discrete or part._only_rearranges or not self._is_bounded(k):
             return False
-        fills = _supports.covers(self.supports[k], part.domain)
+        fills = supports.covers(self.supports[k], part.domain)
         return self.known[k] and not fills and isinstance(self.supports[k + 1], Interval)
 
     def _inside(self, x: Variable, k: int) -> Variable:
         if self.discrete or not self._is_bounded(k):
             return x
-        return node_for(_supports.strictly_within).over([x, *self._bounds(k)])
+        return node_for(supports.strictly_within).over([x, *self._bounds(k)])
 
     def push(self, x: Variable, scored: bool) -> tuple[Variable, Variable | None]:
         """Map a draw of the base, and if asked sum the log-determinants on the way."""
         x, total = self.place.put(x), None
-        if self.parts and self._is_bounded(0) and not _supports.is_unbounded(self.parts[0].domain):
+        if self.parts and self._is_bounded(0) and not supports.is_unbounded(self.parts[0].domain):
             x = self._inside(x, 0)
         for k, part in enumerate(self.parts):
             if scored:
@@ -372,7 +376,7 @@ class Pushforward:
 
     def domain(self) -> Constraint:
         if (all(self.known) and not self.discrete) or not self.chain.bijective:
-            return _supports.with_rank(self.supports[-1], self.ranks[-1])
+            return supports.with_rank(self.supports[-1], self.ranks[-1])
         return Image(self)
 
 
@@ -395,9 +399,9 @@ class Image(Constraint):
                 y, outside = screened(y, part.codomain, of.ranks[k + 1], part)
                 masks += [] if outside is None else [outside == 0]
                 y = part.inverse(y)
-            start = _supports.with_rank(of.supports[0], of.ranks[0])
-            return _supports.all_of([start.holds(of._whole(y, data).array), *masks])
+            start = supports.with_rank(of.supports[0], of.ranks[0])
+            return supports.all_of([start.holds(of._whole(y, data).array), *masks])
 
     def __repr__(self) -> str:
         of = self.pushforward
-        return f"{_supports.with_rank(of.supports[0], of.ranks[0])} under {list(of.parts)}"
+        return f"{supports.with_rank(of.supports[0], of.ranks[0])} under {list(of.parts)}"

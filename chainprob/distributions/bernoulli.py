@@ -10,14 +10,11 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise, as_int64
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import one_of
-from chainprob.distributions._probability import SuccessProbability, kl_of_one_trial
-from chainprob.functions._bernoulli import BernoulliLogProb, check_extreme_grad
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.success_probability import SuccessProbability, kl_of_one_trial
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import one_of
+from chainprob.functions import BernoulliLogProb, check_extreme_grad, without_slope_at_zero
+from chainprob.kernels import INF, Expr, Shape, in_float64, ops
 
 
 class Bernoulli(SuccessProbability):
@@ -58,7 +55,7 @@ class Bernoulli(SuccessProbability):
         return {"logit": self.logit}
 
     def _score(self, x: ArrayLike, summed_axes: int) -> Variable:
-        d, x = self._meet(x, "log_prob")
+        d, x = self._read_data(x, "log_prob")
         ((name, value),) = d._parameters.variables().items()
         node = BernoulliLogProb(self.binary_check, self.extreme_grad, given=name)
         return node.over((value, x), self._batch_shape, summed_axes)

@@ -3,12 +3,10 @@
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._beta_base import BetaBase, beta_entropy
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import gamma_divergence, log_binomial_kernel
+from chainprob.distributions._bases.beta import BetaBase, beta_entropy
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import INF, Expr, gamma_divergence, in_float64, log_binomial_kernel, ops
 
 
 class Beta(BetaBase):

@@ -9,18 +9,22 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._counts import Trials
-from chainprob.distributions._fused import Traced, fused, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._tails import log_tail
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._gamma_sampler import log_standard_gamma
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import in_float64
-from chainprob.kernels._expr import number
-from chainprob.kernels._gamma import log_polya_part, log_polya_whole
-from chainprob.kernels._iteration import repeat
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.counts import Trials
+from chainprob.distributions._bases.scalar import log_tail
+from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.functions import log_standard_gamma, node_for
+from chainprob.kernels import (
+    Expr,
+    Shape,
+    formula,
+    in_float64,
+    log_polya_part,
+    log_polya_whole,
+    number,
+    ops,
+    repeat,
+)
 
 
 def _log_mass(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:

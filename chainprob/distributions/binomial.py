@@ -5,15 +5,11 @@ from chainer import Variable
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._counts import Trials, binomial_average
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import one_of
-from chainprob.distributions._probability import SuccessProbability, kl_of_one_trial
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import log_binomial_kernel
-from chainprob.kernels._incomplete_beta import log_beta_cdf
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.counts import Trials, binomial_average
+from chainprob.distributions._bases.success_probability import SuccessProbability, kl_of_one_trial
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import one_of
+from chainprob.kernels import INF, Expr, Shape, in_float64, log_beta_cdf, log_binomial_kernel, ops
 
 
 class Binomial(Trials, SuccessProbability):

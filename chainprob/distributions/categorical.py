@@ -12,16 +12,11 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._class_weights import ClassWeights, kl_between_classes
-from chainprob.distributions._parametric import one_of
-from chainprob.distributions._tails import log_tail_given_far, tail_given_far
-from chainprob.functions._categorical import CategoricalLogProb, Labels, Pick
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import safe_log
-from chainprob.functions._softmax import logsumexp_last
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.class_weights import ClassWeights, kl_between_classes
+from chainprob.distributions._bases.scalar import log_tail_given_far, tail_given_far
+from chainprob.distributions._core.parametric import one_of
+from chainprob.functions import CategoricalLogProb, Labels, Pick, logsumexp_last, node_for, safe_log
+from chainprob.kernels import INF, NAN, Expr, Formula, Shape, formula, ops
 
 
 @formula
@@ -97,7 +92,7 @@ class Categorical(ClassWeights):
         return f"{{0, ..., {self._classes - 1}}}"
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, "log_prob")
+        d, x = self._read_data(x, "log_prob")
         _arrays.broadcast_shape(
             "Categorical.log_prob", {"x": x.shape, "batch shape": d.batch_shape}
         )
@@ -132,7 +127,7 @@ class Categorical(ClassWeights):
         return self._to_batch(Variable(self._likeliest(), requires_grad=False))
 
     def _tail(self, x: ArrayLike, method: str, *, upper: bool, log: bool) -> Variable:
-        d, x = self._meet(x, method)
+        d, x = self._read_data(x, method)
         _arrays.broadcast_shape(f"Categorical.{method}", {"x": x.shape, "batch": d.batch_shape})
         p, cut = d._checked_p(), x.array[..., None]
         # A tail near 1 is known best from the other, small one.
@@ -159,7 +154,7 @@ class Categorical(ClassWeights):
         return self._tail(x, "log_survival_function", upper=True, log=True)
 
     def icdf(self, x: ArrayLike) -> Variable:
-        d, q = self._meet(x, "icdf")
+        d, q = self._read_data(x, "icdf")
         shape = _arrays.broadcast_shape("Categorical.icdf", {"x": q.shape, "batch": d.batch_shape})
         with chainer.backends.cuda.get_device_from_array(q.array):
             label = d._quantile(d.xp.broadcast_to(q.array, shape))

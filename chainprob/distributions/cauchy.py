@@ -3,11 +3,9 @@
 import math
 
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused, fused_kl
-from chainprob.distributions._location_scale import LocationScale
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import NAN
-from chainprob.kernels._logistic import log1p_square
+from chainprob.distributions._bases.location_scale import LocationScale
+from chainprob.distributions._core.fused import Traced, fused, fused_kl
+from chainprob.kernels import NAN, Expr, log1p_square, ops
 
 
 def log_upper_tail(x: Expr, scale: Expr) -> Expr:

@@ -8,16 +8,13 @@ import chainer.functions as F
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
-from chainprob.distributions._bounded import Bounded
-from chainprob.distributions._domains import FLOAT64, Within
-from chainprob.distributions._intervals import has_atoms, log_add, log_atom, run_wide
-from chainprob.distributions._univariate import at_index, first_index
+from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
+from chainprob.distributions._domains import Within
+from chainprob.distributions._wrappers.bounded import Bounded
+from chainprob.distributions._wrappers.intervals import has_atoms, log_add, log_atom, run_wide
 from chainprob.distributions.truncated import Truncated, _Window
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._sequences._steps import convert, quietly_on
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.functions import as_dtype, node_for
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, ops
 
 
 def _if_ordered(value: Expr, witness: Expr, low: Expr, high: Expr) -> Expr:
@@ -108,7 +105,7 @@ class Censored(Bounded):
         return self._result(_censored_log_prob, inner, base.log_cdf(low), at_high, x, low, high)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_exactly(x, "log_prob")
+        d, x = self._read_exactly(x, "log_prob")
         return d._with_ends(d._part("base").log_prob(x), x)
 
     def _log_atom(self, x: Variable) -> Variable:
@@ -116,7 +113,7 @@ class Censored(Bounded):
         return self._with_ends(log_atom(self._part("base"), x), x)
 
     def _tail(self, method: str, x: ArrayLike) -> Variable:
-        d, x = self._meet_exactly(x, method)
+        d, x = self._read_exactly(x, method)
         return d._result(_TAILS[method], getattr(d._part("base"), method)(x), x, *d._bounds)
 
     def cdf(self, x: ArrayLike) -> Variable:
@@ -132,7 +129,7 @@ class Censored(Bounded):
         return self._tail("log_survival_function", x)
 
     def icdf(self, x: ArrayLike) -> Variable:
-        d, q = self._meet(x, "icdf")
+        d, q = self._read_data(x, "icdf")
         return d._result(_censor, d._part("base").icdf(q), d.low, d.high)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
@@ -154,7 +151,7 @@ class Censored(Bounded):
         ]
         shapes = [(len(points), *self._batch_shape), *[(1, *self._batch_shape)] * 2]
         points, weights = (
-            F.concat(list(map(convert, column, [FLOAT64] * 3, shapes)), 0)
+            F.concat(list(map(as_dtype, column, [FLOAT64] * 3, shapes)), 0)
             for column in zip(*rows, strict=True)
         )
         return node_for(_censor).over((points, self.low, self.high)), weights

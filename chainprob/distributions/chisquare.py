@@ -2,9 +2,9 @@
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._fused import Traced, fused_property
-from chainprob.distributions._gamma_base import GammaBase
-from chainprob.distributions._parametric import parameter
+from chainprob.distributions._bases.gamma import GammaBase
+from chainprob.distributions._core.fused import Traced, fused_property
+from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import Expr
 
 

@@ -3,13 +3,10 @@
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.distributions._tails import log_tail
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import in_float64
-from chainprob.kernels._removable import log1p_over_x, log_exprel, log_exprel_slope
+from chainprob.distributions._bases.scalar import Scalar, log_tail
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.kernels import Expr, in_float64, log1p_over_x, log_exprel, log_exprel_slope, ops
 
 
 def _log_mass_below(logit: Expr, x: Expr, rest: Expr) -> Expr:

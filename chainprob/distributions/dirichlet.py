@@ -10,26 +10,28 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.constraints._vectors import simplex_tolerance
-from chainprob.distributions._concentrations import Concentrations, total_of
-from chainprob.distributions._gamma_base import slope_by_shape
-from chainprob.distributions._multivariate import check_comparable
-from chainprob.distributions._vectors import FLOAT64, column, penalised, penalty_unless, total_if
-from chainprob.functions._elementwise import node_for, sum_last
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import NAN
-from chainprob.kernels._formula import frozen
-from chainprob.kernels._gamma import (
+from chainprob.constraints import simplex_tolerance
+from chainprob.distributions._bases.concentrations import Concentrations, total_of
+from chainprob.distributions._bases.gamma import slope_by_shape
+from chainprob.distributions._bases.multivariate import check_comparable
+from chainprob.distributions._bases.vectors import column, penalised, penalty_unless, total_if
+from chainprob.functions import node_for, sum_last, without_slope_at_zero
+from chainprob.kernels import (
+    FLOAT64,
+    NAN,
+    Expr,
+    Program,
+    Shape,
     digamma_excess,
+    formula,
+    frozen,
     gamma_divergence,
     gamma_entropy,
     log_factorial_excess,
     log_gamma_density,
+    ops,
+    run,
 )
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run
 
 
 def _row_facts(x: Expr, alpha: Expr, tolerance: Expr) -> tuple[Expr, Expr]:
@@ -127,7 +129,7 @@ class Dirichlet(Concentrations):
         super().__init__({"alpha": alpha}, validate_args)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         # Data may carry the rounding of its own dtype or of the parameters'.
         dtypes = [dtype for dtype in (x.dtype, d.alpha.dtype) if dtype.kind == "f"]
         tolerance = np.array(simplex_tolerance(min(dtypes), x.shape[-1]))

@@ -6,17 +6,14 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.constraints._scalars import count
-from chainprob.constraints._vectors import CountVectors
-from chainprob.distributions._concentrations import Concentrations, total_of
-from chainprob.distributions._count_vectors import as_count_draws, count_penalty, split_trials
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._vectors import column, penalised
+from chainprob.constraints import CountVectors, count
+from chainprob.distributions._bases.concentrations import Concentrations, total_of
+from chainprob.distributions._bases.count_vectors import as_count_draws, count_penalty, split_trials
+from chainprob.distributions._bases.vectors import column, penalised
+from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.beta_binomial import beta_binomial_average
-from chainprob.functions._log_space import safe_exp
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._gamma import log_polya_part, log_polya_whole
-from chainprob.kernels._layout import Shape
+from chainprob.functions import safe_exp
+from chainprob.kernels import Expr, Shape, formula, log_polya_part, log_polya_whole, ops
 
 
 @formula(float64=True, n=count)
@@ -98,7 +95,7 @@ class DirichletMultinomial(Concentrations):
         return column(Variable(self.n.array, requires_grad=False))
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         rest = x.array, d._trials(), d._class_share(), count_penalty(x, d.n.array)
         return d._each(_dirichlet_multinomial_log_prob, d.alpha, total_of(d.alpha), *rest, summed=1)
 

@@ -9,18 +9,16 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, at_index, first_index
+from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions._domains import Bins, Grid
-from chainprob.distributions._intervals import Cut, log_between, number_beside, run_wide
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._quantiles import Level, quantile
-from chainprob.distributions._univariate import Univariate, at_index, first_index
-from chainprob.distributions._wrapper import widened
+from chainprob.distributions._wrappers.base import widened
+from chainprob.distributions._wrappers.intervals import Cut, log_between, number_beside, run_wide
+from chainprob.distributions._wrappers.quantiles import Level, quantile
+from chainprob.distributions._wrappers.scalar_wrapper import ScalarWrapper
 from chainprob.distributions.logistic import Logistic
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.functions import node_for, without_slope_at_zero
+from chainprob.kernels import INF, NAN, Expr, formula, ops
 
 
 def _upper_edge(bins: Bins, index: Expr) -> Expr:
@@ -78,7 +76,7 @@ def _discretized_logistic_log_prob(
     return ops.where(bins.valid, ops.where(bins.holds(x) & (value > -INF), value, -INF), NAN)
 
 
-class Discretized(Univariate):
+class Discretized(ScalarWrapper):
     r"""A distribution rounded to the centres of equal bins, as for the pixels of an image.
 
     .. math:: P(x) = F_\mathrm{base}(x + w / 2) - F_\mathrm{base}(x - w / 2)
@@ -137,7 +135,7 @@ class Discretized(Univariate):
         return Grid(*(value.array for value in self._grid()))
 
     def _score(self, x: ArrayLike, summed_axes: int) -> Variable:
-        d, x = self._meet(x, "log_prob")
+        d, x = self._read_data(x, "log_prob")
         base = d._part("base")
         operands = base.loc, base.scale, x.array, *d._grid(x)
         node = node_for(_discretized_logistic_log_prob)
@@ -150,7 +148,7 @@ class Discretized(Univariate):
     def log_prob(self, x: ArrayLike) -> Variable:
         if self._is_logistic:
             return self._score(x, 0)
-        d, x = self._meet(x, "log_prob")
+        d, x = self._read_data(x, "log_prob")
         base, grid = d._wide_base, d._grid(x)
         edges = (Cut(base, run_wide(rule, x.array, *grid)) for rule in (_bin_bottom, _bin_top))
         return d._narrowed(log_between(*edges))
@@ -161,7 +159,7 @@ class Discretized(Univariate):
         return super()._summed_log_prob(x, ndim)
 
     def _tail(self, method: str, x: ArrayLike) -> Variable:
-        d, x = self._meet(x, method)
+        d, x = self._read_data(x, method)
         return d._narrowed(getattr(d._wide_base, method)(run_wide(_bin_top, x.array, *d._grid(x))))
 
     def cdf(self, x: ArrayLike) -> Variable:

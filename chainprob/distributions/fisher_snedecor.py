@@ -2,13 +2,10 @@
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._beta_base import BetaBase, beta_entropy
-from chainprob.distributions._fused import Traced, fused, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import deviance, digamma_excess
-from chainprob.kernels._incomplete_beta import log_beta_kernel
+from chainprob.distributions._bases.beta import BetaBase, beta_entropy
+from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import INF, Expr, deviance, digamma_excess, in_float64, log_beta_kernel, ops
 
 
 class FisherSnedecor(BetaBase):

@@ -2,12 +2,10 @@
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._fused import Traced, fused, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._removable import log1p_over_x, log_exprel
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import INF, Expr, log1p_over_x, log_exprel, ops
 
 
 class GeneralizedPareto(Scalar):

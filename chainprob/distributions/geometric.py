@@ -5,12 +5,10 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._probability import SuccessProbability, kl_of_one_trial
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._removable import log1p_over_x, log_cdf_from_hazard
+from chainprob.distributions._bases.success_probability import SuccessProbability, kl_of_one_trial
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.kernels import INF, Expr, in_float64, log1p_over_x, log_cdf_from_hazard, ops
 
 
 class Geometric(SuccessProbability):

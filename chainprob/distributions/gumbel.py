@@ -3,12 +3,9 @@
 import math
 
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused_kl
-from chainprob.distributions._location_scale import LocationScale
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import EULER
-from chainprob.kernels._removable import log_cdf_from_hazard
+from chainprob.distributions._bases.location_scale import LocationScale
+from chainprob.distributions._core.fused import Traced, fused_kl
+from chainprob.kernels import EULER, INF, Expr, in_float64, log_cdf_from_hazard, ops
 
 
 class Gumbel(LocationScale):

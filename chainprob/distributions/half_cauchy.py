@@ -5,13 +5,11 @@ import math
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.cauchy import cotangent_of_share, divergence, log_upper_tail
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._logistic import log1p_square
+from chainprob.kernels import INF, NAN, Expr, log1p_square, ops
 
 
 class HalfCauchy(Scalar):

@@ -11,22 +11,17 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, quietly_on
 from chainprob._batch_view import indexable
+from chainprob._chainer_internals import new_variable
 from chainprob._distribution import Distribution, draw
 from chainprob._random import Noise
-from chainprob.distributions._observations import Observations
-from chainprob.distributions._parametric import Parametric, parameter
-from chainprob.distributions._sequence_model import Axes, SequenceModel
+from chainprob.distributions._bases.observations import Observations
+from chainprob.distributions._bases.sequence import Axes, SequenceModel
+from chainprob.distributions._core.parametric import Parametric, parameter
 from chainprob.distributions.categorical import Categorical
-from chainprob.functions._arithmetic import plus
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._sequences import _hmm
-from chainprob.functions._sequences._steps import at_step, convert, kept_where, quietly_on
-from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._layout import Shape
+from chainprob.functions import as_dtype, at_step, hmm, kept_where, log_softmax, node_for, plus
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, formula, ops
 
 
 class BestPath(NamedTuple):
@@ -132,16 +127,12 @@ class HiddenMarkovModel(SequenceModel):
         if data.seen is not None and (chainer.is_debug() or not isinstance(emission, Parametric)):
             x = _with_gaps_filled(x, data.seen, own)
         shape = (*x.shape[: x.ndim - len(own)], 1, *own)
-        x = (
-            F.reshape(x, shape)
-            if x.requires_grad
-            else _arrays.new_variable(x.array.reshape(shape), False)
-        )
+        x = F.reshape(x, shape) if x.requires_grad else new_variable(x.array.reshape(shape), False)
         if not isinstance(emission, Distribution):  # Chainer's neither convert nor all broadcast
-            x = convert(x, self._parameters.dtype) if x.dtype.kind == "f" else x
+            x = as_dtype(x, self._parameters.dtype) if x.dtype.kind == "f" else x
             outer = np.broadcast_shapes(shape[: len(shape) - len(own)], emission.batch_shape)
             x = F.broadcast_to(x, outer + own)
-        evidence = convert(emission.log_prob(x), self._parameters.dtype)
+        evidence = as_dtype(emission.log_prob(x), self._parameters.dtype)
         return evidence if data.seen is None else kept_where(evidence, data.seen[..., None])
 
     def log_prob(
@@ -150,12 +141,14 @@ class HiddenMarkovModel(SequenceModel):
         """The log-likelihood of each sequence, summed over every path of states."""
         d, data = self._observe("log_prob", x, lengths, mask)
         inputs = d.initial_logit, d.transition_logit, d._evidence(data)
-        return self._to_batch(_hmm.HiddenMarkovLogProb().apply(inputs)[0])
+        return self._to_batch(hmm.HiddenMarkovLogProb().apply(inputs)[0])
 
     def _filtered(self, method: str, evidence: Variable) -> Variable:
         """Float64 logits of each state, given the steps up to it."""
         # In float64, so that a long float16 sequence does not overflow and look impossible.
-        total, ahead = _hmm.predict(self.initial_logit, self.transition_logit, convert(evidence))
+        total, ahead = hmm.predict(
+            self.initial_logit, self.transition_logit, as_dtype(evidence, FLOAT64)
+        )
         with quietly_on(total.array) as xp:
             impossible = xp.asarray(total.array == -INF)
             poison = xp.where(impossible, NAN, 0.0)[..., None, None]
@@ -164,7 +157,7 @@ class HiddenMarkovModel(SequenceModel):
 
     def _states(self, logit: Variable, data: Observations) -> Categorical:
         shape = data.batch_shape + logit.shape[-2:]
-        logit = convert(log_softmax(logit), self._parameters.dtype, shape)
+        logit = as_dtype(log_softmax(logit), self._parameters.dtype, shape)
         return Categorical(logit=logit, validate_args=False)
 
     def filter(
@@ -181,7 +174,7 @@ class HiddenMarkovModel(SequenceModel):
         d, data = self._observe("smooth", x, lengths, mask)
         evidence = d._evidence(data)
         past = d._filtered("smooth", evidence)
-        future = _hmm.look_back(d.initial_logit, d.transition_logit, evidence)
+        future = hmm.look_back(d.initial_logit, d.transition_logit, evidence)
         return d._states(plus(past, future), data)
 
     def viterbi(
@@ -195,18 +188,18 @@ class HiddenMarkovModel(SequenceModel):
         inputs = d.initial_logit, d.transition_logit, d._evidence(data)
         with chainer.no_backprop_mode():
             logit = d._filtered("viterbi", inputs[2]).array
-        path, score = _hmm.best_path(*inputs, data.ends())
+        path, score = hmm.best_path(*inputs, data.ends())
         with quietly_on(path) as xp:
             undefined = xp.isnan(logit).any(axis=(-2, -1))
             path = xp.where(undefined[..., None], -1, path)
             path = xp.broadcast_to(path, (*data.batch_shape, data.steps)).copy()
             score = plus(score, xp.where(undefined, NAN, 0.0))
-        score = convert(score, d._parameters.dtype, data.batch_shape)
+        score = as_dtype(score, d._parameters.dtype, data.batch_shape)
         return BestPath(Variable(path, requires_grad=False), score)
 
     def _draw_states(self, logit: Variable, shape: Shape, noise: Noise) -> Any:
-        log_moves = _hmm.normalise(self.initial_logit, self.transition_logit)[1].array
-        path = _hmm.draw_path(logit.array, log_moves, noise.uniform((*shape, logit.shape[-2])))
+        log_moves = hmm.normalise(self.initial_logit, self.transition_logit)[1].array
+        path = hmm.draw_path(logit.array, log_moves, noise.uniform((*shape, logit.shape[-2])))
         with quietly_on(path) as xp:
             return xp.where(xp.isnan(logit.array).any(axis=(-2, -1))[..., None], -1, path)
 
@@ -229,19 +222,19 @@ class HiddenMarkovModel(SequenceModel):
 
     def _start_at(self, data: Observations, step: Any) -> dict[str, Any]:
         logit = at_step(self._filtered("forecast", self._evidence(data)), step, 1)
-        return {"initial_logit": convert(log_softmax(logit), self._parameters.dtype)}
+        return {"initial_logit": as_dtype(log_softmax(logit), self._parameters.dtype)}
 
     def _prior(self) -> Variable:
         """The float64 log-probability of each state at each step, with nothing observed."""
         start = self.initial_logit
         with quietly_on(start.array) as xp:
             nothing = xp.zeros((self._steps, start.shape[-1]))
-        return _hmm.predict(start, self.transition_logit, Variable(nothing, requires_grad=False))[1]
+        return hmm.predict(start, self.transition_logit, Variable(nothing, requires_grad=False))[1]
 
     def _flat(self, moment: Variable) -> Variable:
         """A moment of the emission as (..., T or 1, size of an observation, K)."""
         batch, size = tuple(self.emission.batch_shape), math.prod(self._observation_shape)
-        moment = convert(moment, shape=batch + self._observation_shape)
+        moment = as_dtype(moment, FLOAT64, shape=batch + self._observation_shape)
         return F.swapaxes(F.reshape(moment, (*[1] * (len(batch) == 1), *batch, size)), -1, -2)
 
     def _average(self, log_p: Variable, value: Variable) -> Variable:
@@ -249,7 +242,7 @@ class HiddenMarkovModel(SequenceModel):
 
     def _as_moment(self, value: Variable) -> Variable:
         value = F.reshape(value, value.shape[:-2] + self.event_shape)
-        return convert(value, self._parameters.dtype, self._batch_shape + self.event_shape)
+        return as_dtype(value, self._parameters.dtype, self._batch_shape + self.event_shape)
 
     @property
     def mean(self) -> Variable:

@@ -9,15 +9,13 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
+from chainprob._arrays import at_index, first_index, quietly_on
 from chainprob._random import Noise
-from chainprob.distributions._intervals import has_atoms, log_atom, run_wide
-from chainprob.distributions._quantiles import Level, quantile
-from chainprob.distributions._univariate import at_index, first_index
-from chainprob.distributions._wrapper import widened
-from chainprob.distributions._zero_gate import ZeroGate
-from chainprob.functions._sequences._steps import quietly_on
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.distributions._wrappers.base import widened
+from chainprob.distributions._wrappers.intervals import has_atoms, log_atom, run_wide
+from chainprob.distributions._wrappers.quantiles import Level, quantile
+from chainprob.distributions._wrappers.zero_gate import ZeroGate
+from chainprob.kernels import INF, NAN, Expr, formula, ops
 
 _QUICK_REDRAWS = 3
 _MOST_REDRAWS = 10000

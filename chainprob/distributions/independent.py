@@ -16,10 +16,8 @@ from chainprob._arrays import ArrayLike
 from chainprob._batch_view import indexable, scores_its_draws
 from chainprob._distribution import Distribution, draw
 from chainprob._kl import kl_divergence, register_kl
-from chainprob.functions._elementwise import node_for, sum_last
-from chainprob.functions._log_space import joint_log, safe_exp, safe_log
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape
+from chainprob.functions import joint_log, node_for, safe_exp, safe_log, sum_last
+from chainprob.kernels import Expr, Shape, formula, ops
 
 
 def _forwarded(name: str) -> Any:
@@ -167,11 +165,11 @@ class Independent(Distribution):
         x, log_prob = inner.sample_and_log_prob(sample_shape, rng)
         return x, joint_log(log_prob, self._ndims)
 
-    def _beside(self, other: Any) -> Independent:
+    def _matched_to(self, other: Any) -> Independent:
         inner = self.distribution
-        if not hasattr(inner, "_beside"):
+        if not hasattr(inner, "_matched_to"):
             return self
-        adopted = inner._beside(other)
+        adopted = inner._matched_to(other)
         return self if adopted is inner else Independent(adopted, self._ndims)
 
     @property

@@ -6,21 +6,25 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._gamma_base import slope_by_shape
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.functions._gamma_sampler import log_of_draw
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import gamma_divergence, gamma_entropy, log_gamma_kernel
-from chainprob.kernels._incomplete_gamma import (
+from chainprob.distributions._bases.gamma import slope_by_shape
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.functions import log_of_draw
+from chainprob.kernels import (
+    INF,
+    Expr,
+    Shape,
+    gamma_divergence,
+    gamma_entropy,
+    in_float64,
     log_gamma_cdf,
     log_gamma_draw,
+    log_gamma_kernel,
     log_gamma_quantile,
     log_gamma_sf,
+    ops,
 )
-from chainprob.kernels._layout import Shape
 
 
 class InverseGamma(Scalar):

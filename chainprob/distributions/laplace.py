@@ -3,11 +3,9 @@
 import math
 
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused_kl
-from chainprob.distributions._location_scale import LocationScale
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._removable import exp_excess
+from chainprob.distributions._bases.location_scale import LocationScale
+from chainprob.distributions._core.fused import Traced, fused_kl
+from chainprob.kernels import INF, Expr, exp_excess, ops
 
 
 class Laplace(LocationScale):

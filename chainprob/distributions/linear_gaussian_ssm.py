@@ -12,21 +12,29 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import BatchView
 from chainprob._random import Noise
-from chainprob.distributions._observations import Observations
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._sequence_model import Axes, SequenceModel
+from chainprob.distributions._bases.observations import Observations
+from chainprob.distributions._bases.sequence import Axes, SequenceModel
+from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.normal import Normal
-from chainprob.functions._arithmetic import plus, times
-from chainprob.functions._sequences import _kalman
-from chainprob.functions._sequences._kalman import Filter, System, root_of, square
-from chainprob.functions._sequences._kalman_likelihood import KalmanLogProb
-from chainprob.functions._sequences._lanes import FLOAT64
-from chainprob.functions._sequences._linear import scan
-from chainprob.functions._sequences._steps import at_step, convert, joined, product
-from chainprob.kernels._layout import Shape
+from chainprob.functions import (
+    Filter,
+    KalmanLogProb,
+    System,
+    as_dtype,
+    at_step,
+    joined,
+    kalman,
+    plus,
+    product,
+    root_of,
+    scan,
+    square,
+    times,
+)
+from chainprob.kernels import FLOAT64, Shape
 
 _FACTORED = MultivariateNormal | chainer.distributions.MultivariateNormal
 
@@ -42,7 +50,7 @@ def _is_normal(part: Any) -> bool:
 def _loc_and_root(part: Any) -> tuple[Variable, Variable]:
     if isinstance(part, _FACTORED):
         return part.loc, part.scale_tril
-    return part.mean, root_of(convert(part.covariance))
+    return part.mean, root_of(as_dtype(part.covariance, FLOAT64))
 
 
 class LinearGaussianSSM(SequenceModel):
@@ -165,7 +173,7 @@ class LinearGaussianSSM(SequenceModel):
 
     def _normal(self, mean: Variable, covariance: Variable, shape: Shape) -> Any:
         # Rounding the factor, rather than the covariance, cannot lose positive definiteness.
-        loc, root = (convert(v, self._parameters.dtype) for v in (mean, root_of(covariance)))
+        loc, root = (as_dtype(v, self._parameters.dtype) for v in (mean, root_of(covariance)))
         return MultivariateNormal(loc[..., 0], scale_tril=root, validate_args=False).expand(shape)
 
     def filter(
@@ -175,7 +183,7 @@ class LinearGaussianSSM(SequenceModel):
         d, data = self._observe("filter", x, lengths, mask)
         found = d._filter("filter", data)
         shape = (*data.batch_shape, data.steps)
-        return d._normal(plus(found.mean, found.spoiled), found.step.filtered, shape)
+        return d._normal(plus(found.mean, found.nan_from_fault), found.step.filtered, shape)
 
     def smooth(
         self, x: ArrayLike, *, lengths: ArrayLike = None, mask: ArrayLike = None
@@ -184,7 +192,7 @@ class LinearGaussianSSM(SequenceModel):
         d, data = self._observe("smooth", x, lengths, mask)
         found = d._filter("smooth", data)
         maps, shift, spread = found.backwards()
-        mean = plus(scan(maps, shift, reverse=True), found.spoiled[..., -1:, :, :])
+        mean = plus(scan(maps, shift, reverse=True), found.nan_from_fault[..., -1:, :, :])
         covariance = scan(maps, spread, reverse=True, two_sided=True)
         return d._normal(mean, covariance, (*data.batch_shape, data.steps))
 
@@ -203,18 +211,18 @@ class LinearGaussianSSM(SequenceModel):
         found = d._filter("sample_posterior", data)
         maps, shift, spread = found.backwards()
         terms = _scatter(shift, root_of(spread), shape, Noise(d._parameters.device, rng))
-        path = plus(scan(maps, terms, reverse=True), found.spoiled[..., -1:, :, :])
-        return convert(path[..., 0], d._parameters.dtype)
+        path = plus(scan(maps, terms, reverse=True), found.nan_from_fault[..., -1:, :, :])
+        return as_dtype(path[..., 0], d._parameters.dtype)
 
     def _start_at(self, data: Observations, step: Any) -> dict[str, Any]:
         found = self._filter("forecast", data)
-        mean = at_step(plus(found.ahead_mean, found.spoiled), step, 2)
+        mean = at_step(plus(found.ahead_mean, found.nan_from_fault), step, 2)
         return {"initial": self._normal(mean, at_step(found.ahead, step, 2), data.batch_shape)}
 
     def _result(self, system: System, value: Variable, shape: Shape) -> Variable:
         """Turn columns (..., T, m, 1) into the result, of shape ``shape + event_shape``."""
-        value = plus(value, system.spoiler())[..., 0]
-        return convert(value, self._parameters.dtype, shape + self.event_shape)
+        value = plus(value, system.nan_if_invalid())[..., 0]
+        return as_dtype(value, self._parameters.dtype, shape + self.event_shape)
 
     def _pushes(self, first: Variable, later: Variable) -> Variable:
         return joined((first, 1), (later, self._steps - 1))
@@ -244,9 +252,11 @@ class LinearGaussianSSM(SequenceModel):
     def entropy(self) -> Variable:
         d = self._aligned()
         system, (steps, m) = d._system().prepared(), self.event_shape
-        step = _kalman.predict_covariances(system, steps, None)[1]
-        entropy = plus(_kalman.log_normaliser(step, None), F.sum(system.spoiler(), (-3, -2, -1)))
-        return convert(entropy + steps * m / 2, d._parameters.dtype, d._batch_shape)
+        step = kalman.predict_covariances(system, steps, None)[1]
+        entropy = plus(
+            kalman.log_normaliser(step, None), F.sum(system.nan_if_invalid(), (-3, -2, -1))
+        )
+        return as_dtype(entropy + steps * m / 2, d._parameters.dtype, d._batch_shape)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         d, shape = self._aligned(), _arrays.as_shape(n, "n") + self._batch_shape

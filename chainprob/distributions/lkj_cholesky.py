@@ -10,20 +10,20 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
-from chainprob._integers import as_int
+from chainprob._arrays import ArrayLike, as_int
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._bartlett import LOG_PI, chi_draws
-from chainprob.distributions._multivariate import Multivariate, Sound, check_comparable, divergence
-from chainprob.distributions._parametric import parameter
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._linalg import _algebra as la
-from chainprob.functions._linalg._node import as_dtype
-from chainprob.functions._mvn_base import replaced
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import NAN
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.bartlett import LOG_PI, chi_draws
+from chainprob.distributions._bases.multivariate import (
+    CheckedParameters,
+    Multivariate,
+    check_comparable,
+    divergence,
+)
+from chainprob.distributions._core.parametric import parameter
+from chainprob.functions import algebra as la
+from chainprob.functions import as_dtype, node_for, replaced
+from chainprob.kernels import NAN, Expr, Formula, Shape, formula, ops
 
 
 def _log_peak(b: Expr, row: Expr) -> Expr:
@@ -124,33 +124,35 @@ class LKJCholesky(Multivariate):
     def _sizes(self) -> dict[str, int]:
         return {"n": self._dim}
 
-    def _by_row(self, sound: Sound, dtype: type | None = None) -> tuple[Variable, Variable]:
+    def _by_row(
+        self, checked: CheckedParameters, dtype: type | None = None
+    ) -> tuple[Variable, Variable]:
         """Each row's ``b``, and its number."""
-        row = as_dtype(sound.constant(lambda xp: xp.arange(self._dim)), dtype or sound.working)
-        concentration = la.with_axis(as_dtype(sound["concentration"], row.dtype), 0)
+        row = as_dtype(checked.constant(lambda xp: xp.arange(self._dim)), dtype or checked.working)
+        concentration = la.with_axis(as_dtype(checked["concentration"], row.dtype), 0)
         return concentration + (self._dim - 1 - row) * 0.5, row
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
-        sound, inside = Sound(d), self.domain.check(x)
-        (x, known, _), by_row = sound.real_points(x), d._by_row(sound)
+        d, x = self._read_points(x)
+        checked, inside = CheckedParameters(d), self.domain.check(x)
+        (x, known, _), by_row = checked.real_points(x), d._by_row(checked)
         diagonal = replaced(la.diagonal(x), inside, 1, 1)
         value = la.each(_row_log_prob, diagonal, *by_row, summed=1)
-        return sound.log_prob(value + la.each(_row_log_peak, *by_row, summed=1), known, inside)
+        return checked.log_prob(value + la.each(_row_log_peak, *by_row, summed=1), known, inside)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        sound = Sound(self)
-        white = noise.normal(shape + self.event_shape, sound.dtype)
-        diagonal = chi_draws(self._by_row(sound)[0], (*shape, self._dim), noise)
-        rows = la.diagonal_matrix(diagonal) + sound.constant(lambda xp: xp.tril(white, -1))
+        checked = CheckedParameters(self)
+        white = noise.normal(shape + self.event_shape, checked.dtype)
+        diagonal = chi_draws(self._by_row(checked)[0], (*shape, self._dim), noise)
+        rows = la.diagonal_matrix(diagonal) + checked.constant(lambda xp: xp.tril(white, -1))
         lengths = la.with_axis(la.each(la.square, rows, summed=1), 0)
-        operands = rows, lengths, la.identity_like(rows), sound.gate(2)
-        return node_for(_unit_rows).over(operands, dtype=sound.dtype)
+        operands = rows, lengths, la.identity_like(rows), checked.gate(2)
+        return node_for(_unit_rows).over(operands, dtype=checked.dtype)
 
     def _moment(self, rule: Formula) -> Variable:
-        sound = Sound(self)
-        b, row = self._by_row(sound)
-        return sound.result(la.each(rule, la.with_axis(b, 0), la.with_axis(row, 0), row), 2)
+        checked = CheckedParameters(self)
+        b, row = self._by_row(checked)
+        return checked.result(la.each(rule, la.with_axis(b, 0), la.with_axis(row, 0), row), 2)
 
     @property
     def mean(self) -> Variable:
@@ -166,15 +168,15 @@ class LKJCholesky(Multivariate):
 
     @property
     def mode(self) -> Variable:
-        sound = Sound(self)
-        concentration = la.with_axis(la.with_axis(sound["concentration"], 0), 0)
-        identity = sound.constant(lambda xp: xp.eye(self._dim))
-        return sound.result(la.each(_lkj_mode, concentration, identity), 2)
+        checked = CheckedParameters(self)
+        concentration = la.with_axis(la.with_axis(checked["concentration"], 0), 0)
+        identity = checked.constant(lambda xp: xp.eye(self._dim))
+        return checked.result(la.each(_lkj_mode, concentration, identity), 2)
 
     @property
     def entropy(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(la.each(_row_entropy, *self._by_row(sound), summed=1))
+        checked = CheckedParameters(self)
+        return checked.result(la.each(_row_entropy, *self._by_row(checked), summed=1))
 
     def __repr__(self) -> str:
         return super().__repr__().replace("(", f"(dim={self._dim}, ", 1)
@@ -182,7 +184,7 @@ class LKJCholesky(Multivariate):
 
 @register_kl(LKJCholesky, LKJCholesky)
 def _kl_lkj_lkj(p: LKJCholesky, q: LKJCholesky) -> Variable:
-    shape, first, second = check_comparable(p, q), Sound(p), Sound(q)
+    shape, first, second = check_comparable(p, q), CheckedParameters(p), CheckedParameters(q)
     mine, (theirs, row) = p._by_row(first, np.float64)[0], q._by_row(second, np.float64)
     value = la.each(_row_divergence, mine, theirs, row, summed=1)
     return divergence(value, first.gate(), second.gate(), shape, first.dtype)

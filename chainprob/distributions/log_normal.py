@@ -6,14 +6,18 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._gaussian import LOG_SQRT_2PI
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._logistic import precise_log_ratio
-from chainprob.kernels._removable import exp_excess, log_exprel
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import (
+    LOG_SQRT_2PI,
+    Expr,
+    Shape,
+    exp_excess,
+    log_exprel,
+    ops,
+    precise_log_ratio,
+)
 
 
 class LogNormal(Scalar):

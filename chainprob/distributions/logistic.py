@@ -2,8 +2,8 @@
 
 import math
 
-from chainprob.distributions._fused import Traced
-from chainprob.distributions._location_scale import LocationScale
+from chainprob.distributions._bases.location_scale import LocationScale
+from chainprob.distributions._core.fused import Traced
 from chainprob.kernels import Expr, ops
 
 

@@ -9,14 +9,14 @@ from chainprob._arrays import ArrayLike
 from chainprob._distribution import Distribution
 from chainprob._kl import kl_divergence, register_kl
 from chainprob._random import Noise
-from chainprob.distributions._fused import kl_shape
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scored_noise import keeps_methods
-from chainprob.distributions._vectors import OverClasses
+from chainprob.distributions._bases.scored_noise import keeps_methods
+from chainprob.distributions._bases.vectors import OverClasses
+from chainprob.distributions._core.fused import kl_shape
+from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.normal import Normal
 from chainprob.distributions.transformed_distribution import TransformedDistribution
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 from chainprob.transforms import StickBreaking
 
 
@@ -70,7 +70,7 @@ class LogisticNormal(OverClasses):
         return TransformedDistribution(self._normal(), StickBreaking())
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         return d._transformed().log_prob(x)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:

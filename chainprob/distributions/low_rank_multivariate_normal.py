@@ -10,18 +10,16 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import cached_property
 from chainprob._random import Noise
-from chainprob.distributions._multivariate import (
+from chainprob.distributions._bases.multivariate import (
     Centred,
-    Sound,
+    CheckedParameters,
     real_matrix,
     real_vector,
 )
-from chainprob.distributions._parametric import parameter
-from chainprob.functions._linalg import _algebra as la
-from chainprob.functions._mvn_low_rank import LowRankMVNLogProb
-from chainprob.functions._mvn_woodbury import Woodbury, factor_of_sum, in_float64
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._core.parametric import parameter
+from chainprob.functions import LowRankMVNLogProb, Woodbury, factor_of_sum, in_float64
+from chainprob.functions import algebra as la
+from chainprob.kernels import Expr, Shape, formula, ops
 
 
 @formula
@@ -67,36 +65,38 @@ class LowRankMultivariateNormal(Centred):
         )
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         inputs = *d._parameters.variables().values(), x
         return self._to_batch(LowRankMVNLogProb().apply(inputs)[0])
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        sound = Sound(self)
-        size, rank = sound.given["cov_factor"].shape[-2:]
-        signal = la.matvec(sound["cov_factor"], noise.normal((*shape, rank), sound.dtype))
-        white = noise.normal((*shape, size), sound.dtype)
-        return sound.shifted(la.each(_add_diagonal_noise, signal, sound["cov_diag"], white))
+        checked = CheckedParameters(self)
+        size, rank = checked.given["cov_factor"].shape[-2:]
+        signal = la.matvec(checked["cov_factor"], noise.normal((*shape, rank), checked.dtype))
+        white = noise.normal((*shape, size), checked.dtype)
+        return checked.shifted(la.each(_add_diagonal_noise, signal, checked["cov_diag"], white))
 
     @property
     def variance(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(
-            la.each(la.square, sound["cov_factor"], summed=1) + sound["cov_diag"], 1
+        checked = CheckedParameters(self)
+        return checked.result(
+            la.each(la.square, checked["cov_factor"], summed=1) + checked["cov_diag"], 1
         )
 
     @property
     def entropy(self) -> Variable:
-        sound, (size,) = Sound(self), self.event_shape
-        zero = sound.constant(lambda xp: xp.zeros(size))
-        (peak,) = LowRankMVNLogProb().apply((zero, sound["cov_factor"], sound["cov_diag"], zero))
-        return sound.result(0.5 * size - peak)
+        checked, (size,) = CheckedParameters(self), self.event_shape
+        zero = checked.constant(lambda xp: xp.zeros(size))
+        (peak,) = LowRankMVNLogProb().apply(
+            (zero, checked["cov_factor"], checked["cov_diag"], zero)
+        )
+        return checked.result(0.5 * size - peak)
 
     @property
     def covariance(self) -> Variable:
-        sound = Sound(self)
-        signal = la.gram(la.transposed(sound["cov_factor"]))
-        return sound.result(signal + la.diagonal_matrix(sound["cov_diag"]), 2)
+        checked = CheckedParameters(self)
+        signal = la.gram(la.transposed(checked["cov_factor"]))
+        return checked.result(signal + la.diagonal_matrix(checked["cov_diag"]), 2)
 
     @cached_property
     def covariance_matrix(self) -> Variable:
@@ -106,15 +106,15 @@ class LowRankMultivariateNormal(Centred):
     @cached_property
     def precision_matrix(self) -> Variable:
         """The dense inverse of the covariance."""
-        sound = Sound(self)
-        parts = Woodbury(*in_float64(sound["cov_factor"], sound["cov_diag"]))
-        return sound.result(parts.precision(), 2)
+        checked = CheckedParameters(self)
+        parts = Woodbury(*in_float64(checked["cov_factor"], checked["cov_diag"]))
+        return checked.result(parts.precision(), 2)
 
     @cached_property
     def scale_tril(self) -> Variable:
         """The dense Cholesky factor of the covariance."""
-        sound = Sound(self)
-        factor, diagonal = in_float64(sound["cov_factor"], sound["cov_diag"])
-        return sound.result(
+        checked = CheckedParameters(self)
+        factor, diagonal = in_float64(checked["cov_factor"], checked["cov_diag"])
+        return checked.result(
             factor_of_sum(la.transposed(factor), la.each(la.square_root, diagonal)), 2
         )

@@ -8,20 +8,17 @@ import chainer
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, quietly_on
 from chainprob._distribution import draw
 from chainprob._kl import kl_divergence, register_kl
-from chainprob.distributions._foreign import filled
-from chainprob.distributions._fused import ElementwiseDistribution
-from chainprob.distributions._intervals import has_atoms, log_atom, number_beside
-from chainprob.distributions._observations import _whole_numbers
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._wrapper import Wrapper
+from chainprob.distributions._bases.observations import _whole_numbers
+from chainprob.distributions._core.fused import ElementwiseDistribution
+from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._wrappers.base import Wrapper
+from chainprob.distributions._wrappers.intervals import has_atoms, log_atom, number_beside
 from chainprob.distributions.independent import Independent
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._sequences._steps import quietly_on
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape
+from chainprob.functions import kept_where, node_for
+from chainprob.kernels import Expr, Shape, formula, ops
 
 
 @formula(mask=constraints.binary)
@@ -108,10 +105,10 @@ class Masked(Wrapper):
                 filler = xp.zeros((), x.dtype)
             else:
                 filler = draw(base, (), xp.random.default_rng(0)).array
-        return filled(x, mask.reshape(mask.shape + (1,) * len(self.event_shape)), filler)
+        return kept_where(x, mask.reshape(mask.shape + (1,) * len(self.event_shape)), filler)
 
     def _where_kept(self, method: str, x: ArrayLike, otherwise: float) -> Variable:
-        d, x = self._meet(x, method)
+        d, x = self._read_data(x, method)
         return d._masked(getattr(d._part("base"), method)(d._filled(x)), otherwise)
 
     def log_prob(self, x: ArrayLike) -> Variable:
@@ -133,7 +130,7 @@ class Masked(Wrapper):
         return self._where_kept("log_survival_function", x, 0)
 
     def icdf(self, x: ArrayLike) -> Variable:
-        d, q = self._meet(x, "icdf")
+        d, q = self._read_data(x, "icdf")
         return d._to_batch(d._part("base").icdf(q), len(self.event_shape))
 
     @property

@@ -12,20 +12,17 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._multivariate import (
+from chainprob.distributions._bases.multivariate import (
     Centred,
-    Sound,
+    CheckedParameters,
     check_comparable,
     divergence,
     real_matrix,
 )
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.functions._arithmetic import subtract
-from chainprob.functions._linalg import _algebra as la
-from chainprob.functions._linalg._node import as_dtype
-from chainprob.functions._mvn_base import LOG_2PI
-from chainprob.functions._mvn_root import Root
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.functions import LOG_2PI, Root, as_dtype, subtract
+from chainprob.functions import algebra as la
+from chainprob.kernels import Shape
 
 
 def _distance(rows: Root, columns: Root, offset: Variable) -> Variable:
@@ -100,54 +97,54 @@ class MatrixNormal(Centred):
         )
         super().__init__({"loc": loc, **rows, **columns}, validate_args)
 
-    def _roots(self, sound: Sound) -> tuple[Root, Root]:
+    def _roots(self, checked: CheckedParameters) -> tuple[Root, Root]:
         return (
-            sound.root(self._given("row_covariance", "row_scale_tril")),
-            sound.root(self._given("column_covariance", "column_scale_tril")),
+            checked.root(self._given("row_covariance", "row_scale_tril")),
+            checked.root(self._given("column_covariance", "column_scale_tril")),
         )
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
-        sound = Sound(d)
-        (rows, columns), (x, known, inside) = d._roots(sound), sound.real_points(x)
-        distance = _distance(rows, columns, la.each(subtract, x, sound["loc"]))
+        d, x = self._read_points(x)
+        checked = CheckedParameters(d)
+        (rows, columns), (x, known, inside) = d._roots(checked), checked.real_points(x)
+        distance = _distance(rows, columns, la.each(subtract, x, checked["loc"]))
         constant = _logdet(rows, columns) + math.prod(self.event_shape) * LOG_2PI
-        return sound.log_prob((distance + constant) * -0.5, known, inside)
+        return checked.log_prob((distance + constant) * -0.5, known, inside)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        sound = Sound(self)
-        rows, columns = self._roots(sound)
-        white = noise.normal(shape + self.event_shape[::-1], sound.dtype)
-        return sound.shifted(
+        checked = CheckedParameters(self)
+        rows, columns = self._roots(checked)
+        white = noise.normal(shape + self.event_shape[::-1], checked.dtype)
+        return checked.shifted(
             columns.for_rows().colour(la.transposed(rows.for_rows().colour(white)))
         )
 
     @property
     def variance(self) -> Variable:
-        sound = Sound(self)
-        rows, columns = self._roots(sound)
-        return sound.result(
+        checked = CheckedParameters(self)
+        rows, columns = self._roots(checked)
+        return checked.result(
             la.with_axis(rows.variance(), 0) * la.with_axis(columns.variance(), 1), 2
         )
 
     @property
     def covariance(self) -> Variable:
         """The covariance of the entries, taken row by row."""
-        sound, size = Sound(self), math.prod(self.event_shape)
-        rows, columns = (root.covariance() for root in self._roots(sound))
+        checked, size = CheckedParameters(self), math.prod(self.event_shape)
+        rows, columns = (root.covariance() for root in self._roots(checked))
         rows = la.with_axis(la.with_axis(rows, 1), 0)
         blocks = rows * la.with_axis(la.with_axis(columns, 1), 3)
-        return sound.result(la.reshape(blocks, (*blocks.shape[:-4], size, size)), 2)
+        return checked.result(la.reshape(blocks, (*blocks.shape[:-4], size, size)), 2)
 
     @property
     def entropy(self) -> Variable:
-        sound, size = Sound(self), math.prod(self.event_shape)
-        return sound.result((_logdet(*self._roots(sound)) + size * (1 + LOG_2PI)) * 0.5)
+        checked, size = CheckedParameters(self), math.prod(self.event_shape)
+        return checked.result((_logdet(*self._roots(checked)) + size * (1 + LOG_2PI)) * 0.5)
 
 
 @register_kl(MatrixNormal, MatrixNormal)
 def _kl_matrix_normal(p: MatrixNormal, q: MatrixNormal) -> Variable:
-    shape, first, second = check_comparable(p, q), Sound(p), Sound(q)
+    shape, first, second = check_comparable(p, q), CheckedParameters(p), CheckedParameters(q)
     mine = [root.astype(np.float64) for root in p._roots(first)]
     theirs = [root.astype(np.float64) for root in q._roots(second)]
     by_rows, by_columns = (b.relative_trace(a) for a, b in zip(mine, theirs, strict=True))

@@ -11,12 +11,13 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
+from chainprob._arrays import quietly_on
 from chainprob.distributions._domains import Union
-from chainprob.distributions._intervals import is_atomic
-from chainprob.distributions._mixture_base import MixtureBase, as_mixing, flat_moment
+from chainprob.distributions._wrappers.intervals import is_atomic
+from chainprob.distributions._wrappers.mixture import MixtureBase, as_mixing, flat_moment
 from chainprob.distributions.categorical import Categorical
-from chainprob.functions._sequences._steps import convert, quietly_on
-from chainprob.kernels._run import cast
+from chainprob.functions import as_dtype
+from chainprob.kernels import cast
 
 
 class Mixture(MixtureBase):
@@ -97,7 +98,7 @@ class Mixture(MixtureBase):
     def _stacked(self, values: Sequence[Variable]) -> Variable:
         shape = np.broadcast_shapes(*(value.shape for value in values))
         dtype = np.result_type(self._dtype, *(v.dtype for v in values if v.dtype.kind == "f"))
-        return F.stack([F.broadcast_to(convert(value, dtype), shape) for value in values], -1)
+        return F.stack([F.broadcast_to(as_dtype(value, dtype), shape) for value in values], -1)
 
     def _of_each(self, name: str) -> Variable:
         return self._stacked([flat_moment(part, name) for part in self._families])

@@ -9,9 +9,10 @@ import chainer
 import chainer.functions as F
 from chainer import Variable
 
-from chainprob import _arrays, constraints
+from chainprob import constraints
+from chainprob._chainer_internals import new_variable
 from chainprob.distributions._domains import Union, varies
-from chainprob.distributions._mixture_base import MixtureBase, as_mixing, flat_moment
+from chainprob.distributions._wrappers.mixture import MixtureBase, as_mixing, flat_moment
 from chainprob.distributions.categorical import Categorical
 
 
@@ -82,7 +83,7 @@ class MixtureSameFamily(MixtureBase):
         shape = (*x.shape[:split], 1, *x.shape[split:])
         if x.requires_grad:
             return F.reshape(x, shape)
-        return _arrays.new_variable(x.array.reshape(shape), False)
+        return new_variable(x.array.reshape(shape), False)
 
     def _at_each(self, function: Callable[..., Variable], *points: Variable) -> Variable:
         return function(self._part("components"), *map(self._with_component_axis, points))

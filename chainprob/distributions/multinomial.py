@@ -9,19 +9,28 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.constraints._scalars import count
-from chainprob.distributions._class_counts import ClassCounts
-from chainprob.distributions._class_weights import kl_between_classes
-from chainprob.distributions._count_vectors import as_count_draws, count_penalty, split_trials
-from chainprob.distributions._counts import binomial_average
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._vectors import penalised
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._gamma import deviance, log_factorial_excess
-from chainprob.kernels._layout import Shape
+from chainprob.constraints import count
+from chainprob.distributions._bases.class_weights import kl_between_classes
+from chainprob.distributions._bases.count_vectors import (
+    ClassCounts,
+    as_count_draws,
+    count_penalty,
+    split_trials,
+)
+from chainprob.distributions._bases.counts import binomial_average
+from chainprob.distributions._bases.vectors import penalised
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.functions import node_for, without_slope_at_zero
+from chainprob.kernels import (
+    INF,
+    Expr,
+    Formula,
+    Shape,
+    deviance,
+    formula,
+    log_factorial_excess,
+    ops,
+)
 
 
 def _surprise(x: Expr, n: Expr, p: Expr, log_p: Expr) -> Expr:
@@ -97,7 +106,7 @@ class Multinomial(ClassCounts):
         return self.n.array
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         weight = d._checked_p() if d._given_name == "p" else d._fresh_log_p()
         rest = x.array, d._trials()[..., None], d._class_share(), count_penalty(x, d._trials())
         return without_slope_at_zero(d._each(_LOG_PROB[d._given_name], weight, *rest, summed=1))

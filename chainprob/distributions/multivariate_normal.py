@@ -10,15 +10,19 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._multivariate import Centred, Sound, real_vector
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.functions._arithmetic import subtract
-from chainprob.functions._linalg import _algebra as la
-from chainprob.functions._linalg._node import as_dtype
-from chainprob.functions._mvn import MVNLogProb
-from chainprob.functions._mvn_base import LOG_2PI
-from chainprob.functions._mvn_root import COVARIANCE, PRECISION, TRIANGLE
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.multivariate import Centred, CheckedParameters, real_vector
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.functions import (
+    COVARIANCE,
+    LOG_2PI,
+    PRECISION,
+    TRIANGLE,
+    MVNLogProb,
+    as_dtype,
+    subtract,
+)
+from chainprob.functions import algebra as la
+from chainprob.kernels import Shape
 
 
 class MultivariateNormal(Centred):
@@ -90,33 +94,33 @@ class MultivariateNormal(Centred):
         return {"loc": self.loc, "scale_tril": self.scale_tril}
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         node = MVNLogProb(d._form).sharing(d._factors().get(d._form))
         return self._to_batch(node.apply((*d._parameters.variables().values(), x))[0])
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        sound = Sound(self)
-        white = noise.normal(shape + self.event_shape, sound.dtype)
-        return sound.shifted(sound.root(self._form).colour(white))
+        checked = CheckedParameters(self)
+        white = noise.normal(shape + self.event_shape, checked.dtype)
+        return checked.shifted(checked.root(self._form).colour(white))
 
     @property
     def variance(self) -> Variable:
-        sound = Sound(self)
+        checked = CheckedParameters(self)
         if self._form == COVARIANCE:
-            return sound.result(la.diagonal(self.covariance_matrix), 1)
-        return sound.result(sound.root(self._form).variance(), 1)
+            return checked.result(la.diagonal(self.covariance_matrix), 1)
+        return checked.result(checked.root(self._form).variance(), 1)
 
     @property
     def covariance(self) -> Variable:
-        sound = Sound(self)
+        checked = CheckedParameters(self)
         if self._form == COVARIANCE:
-            return sound.result(la.symmetric_part(self.covariance_matrix), 2)
-        return sound.result(sound.root(self._form).covariance(), 2)
+            return checked.result(la.symmetric_part(self.covariance_matrix), 2)
+        return checked.result(checked.root(self._form).covariance(), 2)
 
     @property
     def entropy(self) -> Variable:
-        sound = Sound(self)
-        return sound.result((sound.root(self._form).logdet() + self.d * (1 + LOG_2PI)) * 0.5)
+        checked = CheckedParameters(self)
+        return checked.result((checked.root(self._form).logdet() + self.d * (1 + LOG_2PI)) * 0.5)
 
     def _coordinates(self, indices: Any, method: str) -> np.ndarray:
         owner = f"{type(self).__name__}.{method}"
@@ -137,9 +141,9 @@ class MultivariateNormal(Centred):
             raise ValueError(f"{owner}: indices must not repeat, but are {chosen.tolist()}")
         return chosen
 
-    def _reordered(self, sound: Sound, order: np.ndarray) -> Variable:
+    def _reordered(self, checked: CheckedParameters, order: np.ndarray) -> Variable:
         """The ``scale_tril`` of these coordinates, found without subtracting covariances."""
-        rows = la.take(sound.root(self._form).scale_tril(), order, -2)
+        rows = la.take(checked.root(self._form).scale_tril(), order, -2)
         if (order == np.arange(len(order))).all():
             return la.take(rows, order, -1)
         return la.gram_factor(la.transposed(rows))
@@ -150,9 +154,9 @@ class MultivariateNormal(Centred):
         Args:
             indices: An int, a slice, distinct ints or a boolean mask.
         """
-        chosen, sound = self._coordinates(indices, "marginal"), Sound(self)
-        loc = la.take(sound["loc"], chosen, -1)
-        return _derived(sound, loc, self._reordered(sound, chosen))
+        chosen, checked = self._coordinates(indices, "marginal"), CheckedParameters(self)
+        loc = la.take(checked["loc"], chosen, -1)
+        return _derived(checked, loc, self._reordered(checked, chosen))
 
     def condition(self, indices: Any, values: ArrayLike) -> MultivariateNormal:
         """The distribution of the other coordinates, in their own order, given some.
@@ -162,7 +166,7 @@ class MultivariateNormal(Centred):
             values: What they are, of shape ``(..., len(indices))``. The batches broadcast.
         """
         owner, seen = f"{type(self).__name__}.condition", self._coordinates(indices, "condition")
-        d, values = self._meet(values, "condition")
+        d, values = self._read_data(values, "condition")
         if not values.ndim:
             values = la.reshape(values, (1,))
         if values.shape[-1] != len(seen):
@@ -173,17 +177,19 @@ class MultivariateNormal(Centred):
         shapes = {f"values {values.shape} with batch": values.shape[:-1]}
         _arrays.broadcast_shape(owner, {**shapes, "batch shape": self.batch_shape})
 
-        sound, rest = Sound(d), np.setdiff1d(np.arange(self.d), seen)
-        lower, loc = d._reordered(sound, np.concatenate([seen, rest])), sound["loc"]
+        checked, rest = CheckedParameters(d), np.setdiff1d(np.arange(self.d), seen)
+        lower, loc = d._reordered(checked, np.concatenate([seen, rest])), checked["loc"]
         head, tail = np.arange(len(seen)), np.arange(len(seen), self.d)
         top, bottom = la.take(lower, head, -2), la.take(lower, tail, -2)
-        values, _, finite = sound.real_points(values)
+        values, _, finite = checked.real_points(values)
         white = la.solve(la.take(top, head, -1), la.each(subtract, values, la.take(loc, seen, -1)))
         mean = la.take(loc, rest, -1) + la.matvec(la.take(bottom, head, -1), white)
-        return _derived(sound, mean, la.take(bottom, tail, -1), finite)
+        return _derived(checked, mean, la.take(bottom, tail, -1), finite)
 
 
-def _derived(sound: Sound, loc: Variable, lower: Variable, known: Any = True) -> MultivariateNormal:
+def _derived(
+    checked: CheckedParameters, loc: Variable, lower: Variable, known: Any = True
+) -> MultivariateNormal:
     """The gate goes on ``loc``, so that the factor stays shared across the batch."""
-    lower = as_dtype(lower, sound.dtype)
-    return MultivariateNormal(sound.result(loc, 1, known), scale_tril=lower, validate_args=False)
+    lower = as_dtype(lower, checked.dtype)
+    return MultivariateNormal(checked.result(loc, 1, known), scale_tril=lower, validate_args=False)

@@ -11,15 +11,11 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._multivariate import Multivariate, Sound, real_vector
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.functions._arithmetic import subtract
-from chainprob.functions._gamma_sampler import log_standard_gamma
-from chainprob.functions._linalg import _algebra as la
-from chainprob.functions._mvn_root import Root
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.multivariate import CheckedParameters, Multivariate, real_vector
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.functions import Root, log_standard_gamma, subtract
+from chainprob.functions import algebra as la
+from chainprob.kernels import INF, NAN, Expr, Shape, formula, ops
 
 
 @formula(float64=True)
@@ -105,60 +101,69 @@ class MultivariateStudentT(Multivariate):
         matrix = one_of(self, scale_matrix=scale_matrix, scale_tril=scale_tril)
         super().__init__({"df": df, "loc": loc, **matrix}, validate_args)
 
-    def _root(self, sound: Sound) -> Root:
-        return sound.root(self._given("scale_matrix", "scale_tril"))
+    def _root(self, checked: CheckedParameters) -> Root:
+        return checked.root(self._given("scale_matrix", "scale_tril"))
 
-    def _constants(self, sound: Sound, root: Root) -> tuple[Variable, Variable, Variable]:
-        df, size = sound["df"], sound.constant(lambda xp: xp.full((), self.event_shape[0]))
+    def _constants(
+        self, checked: CheckedParameters, root: Root
+    ) -> tuple[Variable, Variable, Variable]:
+        df, size = checked["df"], checked.constant(lambda xp: xp.full((), self.event_shape[0]))
         return df, size, la.each(_log_peak, df, size, root.logdet())
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
-        sound = Sound(d)
-        root, (x, known, inside) = d._root(sound), sound.real_points(x)
-        z = root.whiten(la.each(subtract, x, sound["loc"]))
+        d, x = self._read_points(x)
+        checked = CheckedParameters(d)
+        root, (x, known, inside) = d._root(checked), checked.real_points(x)
+        z = root.whiten(la.each(subtract, x, checked["loc"]))
 
         def units(xp: Any) -> Any:  # the tails are heavy enough for a square to overflow
             reach = abs(z.array).sum(axis=-1, dtype=np.float64)
             return xp.where(reach > 1e9, xp.minimum(reach, float(np.finfo(z.dtype).max)), 1.0)
 
-        unit = sound.constant(units)
+        unit = checked.constant(units)
         distance = la.each(_square_in_units, z, la.with_axis(unit, 0), summed=1)
-        value = la.each(_student_log_prob, distance, unit, *d._constants(sound, root))
-        return sound.log_prob(value, known, inside)
+        value = la.each(_student_log_prob, distance, unit, *d._constants(checked, root))
+        return checked.log_prob(value, known, inside)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        sound = Sound(self)
+        checked = CheckedParameters(self)
         df, white = (
-            la.with_axis(sound["df"], 0),
-            noise.normal(shape + self.event_shape, sound.dtype),
+            la.with_axis(checked["df"], 0),
+            noise.normal(shape + self.event_shape, checked.dtype),
         )
         stretch = la.each(_stretch, df, log_standard_gamma(df * 0.5, (*shape, 1), noise))
-        return sound.shifted(self._root(sound).colour(stretch * white))
+        return checked.shifted(self._root(checked).colour(stretch * white))
 
     @property
     def mean(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(la.each(_student_mean, sound["loc"], la.with_axis(sound["df"], 0)), 1)
+        checked = CheckedParameters(self)
+        return checked.result(
+            la.each(_student_mean, checked["loc"], la.with_axis(checked["df"], 0)), 1
+        )
 
     @property
     def mode(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(sound["loc"], 1)
+        checked = CheckedParameters(self)
+        return checked.result(checked["loc"], 1)
 
     @property
     def variance(self) -> Variable:
-        sound = Sound(self)
-        scale, df = self._root(sound).variance(), la.with_axis(sound["df"], 0)
-        return sound.result(la.each(_student_covariance, scale, df, df), 1)
+        checked = CheckedParameters(self)
+        scale, df = self._root(checked).variance(), la.with_axis(checked["df"], 0)
+        return checked.result(la.each(_student_covariance, scale, df, df), 1)
 
     @property
     def covariance(self) -> Variable:
-        sound = Sound(self)
-        scale, df = self._root(sound).covariance(), la.with_axis(la.with_axis(sound["df"], 0), 0)
-        return sound.result(la.each(_student_covariance, scale, df, la.identity_like(scale)), 2)
+        checked = CheckedParameters(self)
+        scale, df = (
+            self._root(checked).covariance(),
+            la.with_axis(la.with_axis(checked["df"], 0), 0),
+        )
+        return checked.result(la.each(_student_covariance, scale, df, la.identity_like(scale)), 2)
 
     @property
     def entropy(self) -> Variable:
-        sound = Sound(self)
-        return sound.result(la.each(_student_entropy, *self._constants(sound, self._root(sound))))
+        checked = CheckedParameters(self)
+        return checked.result(
+            la.each(_student_entropy, *self._constants(checked, self._root(checked)))
+        )

@@ -6,16 +6,12 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._counts import Counts
-from chainprob.distributions._fused import Traced, fused, fused_property
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._probability import SuccessProbability
-from chainprob.functions._gamma_sampler import log_of_draw
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._gamma import log_binomial_kernel
-from chainprob.kernels._incomplete_beta import log_beta_cdf
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.counts import Counts
+from chainprob.distributions._bases.success_probability import SuccessProbability
+from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.functions import log_of_draw
+from chainprob.kernels import INF, Expr, Shape, in_float64, log_beta_cdf, log_binomial_kernel, ops
 
 
 def _logit(d: Traced) -> Expr:

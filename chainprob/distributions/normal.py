@@ -8,17 +8,15 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._fused import (
+from chainprob.distributions._core.fused import (
     ElementwiseDistribution,
     Traced,
     fused,
     fused_kl,
     fused_property,
 )
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._gaussian import LOG_SQRT_2PI
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.kernels import LOG_SQRT_2PI, Expr, Shape, ops
 
 
 def _over(slope: Expr, scale: Expr) -> Expr:

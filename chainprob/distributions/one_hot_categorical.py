@@ -9,19 +9,12 @@ from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._class_counts import ClassCounts
-from chainprob.distributions._class_weights import kl_between_classes
-from chainprob.distributions._count_vectors import count_penalty
-from chainprob.distributions._parametric import one_of
-from chainprob.distributions._vectors import penalised, total_if
-from chainprob.functions._categorical import CategoricalLogProb
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._log_space import without_slope_at_zero
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN, row_max
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run
+from chainprob.distributions._bases.class_weights import kl_between_classes
+from chainprob.distributions._bases.count_vectors import ClassCounts, count_penalty
+from chainprob.distributions._bases.vectors import penalised, total_if
+from chainprob.distributions._core.parametric import one_of
+from chainprob.functions import CategoricalLogProb, node_for, without_slope_at_zero
+from chainprob.kernels import INF, NAN, Expr, Program, Shape, formula, ops, row_max, run
 
 
 @formula
@@ -70,7 +63,7 @@ class OneHotCategorical(ClassCounts):
         return _arrays.constant(np.array(1.0), self._parameters.device).array
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
             fits_float32 = x.dtype.itemsize <= 4 and self._classes <= 2**24
             dtype = np.dtype(np.float32 if fits_float32 else np.float64)

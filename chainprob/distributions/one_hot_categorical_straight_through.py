@@ -5,8 +5,8 @@ from chainer import Variable
 from chainprob._random import Noise
 from chainprob.distributions.one_hot_categorical import OneHotCategorical
 from chainprob.distributions.relaxed_bernoulli import straight_through
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels._layout import Shape
+from chainprob.functions import node_for
+from chainprob.kernels import Shape
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

@@ -6,12 +6,11 @@ from chainer import Variable
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.constraints._vectors import increasing
-from chainprob.distributions._parametric import Parametric, parameter
+from chainprob.constraints import increasing
+from chainprob.distributions._core.parametric import Parametric, parameter
 from chainprob.distributions.categorical import Categorical
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.functions import node_for
+from chainprob.kernels import INF, NAN, Expr, formula, ops
 
 
 @formula(predictor=constraints.real)

@@ -6,14 +6,19 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._counts import Counts, average
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._gamma import deviance, log_factorial_excess
-from chainprob.kernels._incomplete_gamma import log_gamma_cdf, log_gamma_sf
-from chainprob.kernels._layout import Shape
+from chainprob.distributions._bases.counts import Counts, average
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import (
+    INF,
+    Expr,
+    Shape,
+    deviance,
+    log_factorial_excess,
+    log_gamma_cdf,
+    log_gamma_sf,
+    ops,
+)
 
 
 def _log_mass(x: Expr, lam: Expr) -> Expr:

@@ -8,14 +8,11 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._fused import Traced, fused, fused_property
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._scored_noise import ScoredByNoise, noise_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, in_float64
-from chainprob.kernels._formula import frozen
-from chainprob.kernels._layout import Shape
-from chainprob.transforms._scalars import log_sigmoid_slope, open_sigmoid
+from chainprob.distributions._bases.scored_noise import ScoredByNoise, noise_for
+from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.kernels import INF, Expr, Shape, formula, frozen, in_float64, ops
+from chainprob.transforms import log_sigmoid_slope, open_sigmoid
 
 
 @formula

@@ -9,18 +9,15 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.constraints._vectors import simplex_tolerance
-from chainprob.distributions._class_weights import ClassWeights
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._scored_noise import keeps_methods, noise_for
-from chainprob.distributions._vectors import FLOAT64, OverClasses, column
+from chainprob.constraints import simplex_tolerance
+from chainprob.distributions._bases.class_weights import ClassWeights
+from chainprob.distributions._bases.scored_noise import keeps_methods, noise_for
+from chainprob.distributions._bases.vectors import OverClasses, column
+from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.distributions.relaxed_bernoulli import straight_through
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._layout import Shape
-from chainprob.transforms._scalars import positive_exp
+from chainprob.functions import log_softmax, node_for
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, Shape, formula, ops
+from chainprob.transforms import positive_exp
 
 
 @formula(temperature=constraints.positive)
@@ -133,7 +130,7 @@ class _Concrete(ClassWeights, OverClasses):
         )
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_points(x)
+        d, x = self._read_points(x)
         # Data may carry the rounding of its own dtype or of the parameters'.
         dtype = min(dtype for dtype in (x.dtype, d._parameters.dtype) if dtype.kind == "f")
         log_x = node_for(self._to_logs).over([x], dtype=FLOAT64)

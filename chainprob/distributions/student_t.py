@@ -7,18 +7,24 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._fused import Traced, fused, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.functions._gamma_sampler import log_of_draw
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._expr import number
-from chainprob.kernels._gamma import lgamma_difference_excess
-from chainprob.kernels._gaussian import LOG_SQRT_2PI
-from chainprob.kernels._incomplete_beta import log_beta_cdf, logit_beta_draw, logit_beta_quantile
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._logistic import log1p_square
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.functions import log_of_draw
+from chainprob.kernels import (
+    INF,
+    LOG_SQRT_2PI,
+    NAN,
+    Expr,
+    Shape,
+    lgamma_difference_excess,
+    log1p_square,
+    log_beta_cdf,
+    logit_beta_draw,
+    logit_beta_quantile,
+    number,
+    ops,
+)
 
 
 class StudentT(Scalar):

@@ -10,15 +10,12 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob._random import Noise
-from chainprob.distributions._fused import Traced, fused, fused_property, kl_shape
-from chainprob.distributions._parametric import one_of, parameter
-from chainprob.distributions._scored_noise import ScoredByNoise
+from chainprob.distributions._bases.scored_noise import ScoredByNoise
+from chainprob.distributions._core.fused import Traced, fused, fused_property, kl_shape
+from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.distributions.normal import Normal
-from chainprob.functions._hyperbolic import atanh, log_sech_squared, tanh
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._gaussian import LOG_SQRT_2PI
-from chainprob.kernels._layout import Shape
-from chainprob.transforms._supports import strictly_within
+from chainprob.kernels import LOG_SQRT_2PI, Expr, Shape, atanh, log_sech_squared, ops, tanh
+from chainprob.transforms import strictly_within
 
 _DEFAULT_BOUNDS = {"low": -1.0, "high": 1.0}
 

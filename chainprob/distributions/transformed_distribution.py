@@ -16,18 +16,23 @@ from chainprob._batch_view import indexable
 from chainprob._cache import CACHE, reachable
 from chainprob._distribution import Distribution, draw, require_distribution
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
+from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._foreign import Adopted
 from chainprob.distributions._pushforward import Pushforward
-from chainprob.distributions._scored_noise import keeps_methods
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula
-from chainprob.kernels._layout import Shape
-from chainprob.transforms import Compose, Transform
-from chainprob.transforms._base import negative
-from chainprob.transforms._compose import check_keeps_events, flattened, with_log_det
-from chainprob.transforms._declared import declared_support, innermost
-from chainprob.transforms._elementwise import ElementwiseTransform
-from chainprob.transforms._placement import own_variables
+from chainprob.functions import node_for
+from chainprob.kernels import Expr, Shape, formula
+from chainprob.transforms import (
+    Compose,
+    ElementwiseTransform,
+    Transform,
+    check_keeps_events,
+    declared_support,
+    flattened,
+    innermost,
+    negative,
+    own_variables,
+    with_log_det,
+)
 
 
 @formula
@@ -42,7 +47,7 @@ def _broadcast(value: Variable, shape: Shape) -> Variable:
 
 def _tail(name: str) -> Any:
     def method(self: TransformedDistribution, x: ArrayLike) -> Variable:
-        pushforward, y = self._meet(x, name)
+        pushforward, y = self._read_data(x, name)
         return pushforward.tail(name, y, self._batch_shape)
 
     method.__name__, method.__doc__ = name, getattr(Distribution, name).__doc__
@@ -150,7 +155,7 @@ class TransformedDistribution(Distribution):
     def _now(self, data: Variable | None = None) -> Pushforward:
         return Pushforward(self._base, self._chain, self._counts, data)
 
-    def _meet(self, x: ArrayLike, method: str) -> tuple[Pushforward, Variable]:
+    def _read_data(self, x: ArrayLike, method: str) -> tuple[Pushforward, Variable]:
         owner, event = f"{type(self).__name__}.{method}", self._event_shape
         given = _arrays.read(x, f"{owner}: x")
         split = len(given.shape) - self._chain._ranks[1]
@@ -166,7 +171,7 @@ class TransformedDistribution(Distribution):
         return pushforward, _broadcast(y, event)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        pushforward, y = self._meet(x, "log_prob")
+        pushforward, y = self._read_data(x, "log_prob")
         return pushforward.log_prob(y, self._batch_shape)
 
     cdf = _tail("cdf")
@@ -175,7 +180,7 @@ class TransformedDistribution(Distribution):
     log_survival_function = _tail("log_survival_function")
 
     def icdf(self, x: ArrayLike) -> Variable:
-        pushforward, q = self._meet(x, "icdf")
+        pushforward, q = self._read_data(x, "icdf")
         return _broadcast(pushforward.quantile(q), self._batch_shape)
 
     def _draw(self, sample_shape: int | Shape, rng: Any, scored: bool) -> tuple[Variable, Any]:
@@ -262,10 +267,10 @@ class TransformedDistribution(Distribution):
         other._base, other._batch_shape = base, batch_shape
         return other
 
-    def _beside(self, other: Any) -> TransformedDistribution:
+    def _matched_to(self, other: Any) -> TransformedDistribution:
         base = self._now().base
-        if hasattr(base, "_beside") and not own_variables(self._chain):
-            base = base._beside(other)
+        if hasattr(base, "_matched_to") and not own_variables(self._chain):
+            base = base._matched_to(other)
         return self if base is self._base else self._with(base, self._batch_shape)
 
     @property

@@ -10,11 +10,12 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._random import Noise
-from chainprob.distributions._bounded import Bounded
-from chainprob.distributions._domains import FLOAT64, Within, bounds_of, lattice_of
-from chainprob.distributions._intervals import (
+from chainprob.distributions._domains import Within, bounds_of, lattice_of
+from chainprob.distributions._wrappers.base import Wrapper, is_wide
+from chainprob.distributions._wrappers.bounded import Bounded
+from chainprob.distributions._wrappers.intervals import (
     Cut,
     has_atoms,
     is_atomic,
@@ -24,12 +25,8 @@ from chainprob.distributions._intervals import (
     number_beside,
     run_wide,
 )
-from chainprob.distributions._quantiles import Level, quantile
-from chainprob.distributions._univariate import at_index, first_index
-from chainprob.distributions._wrapper import Wrapper, is_wide
-from chainprob.functions._sequences._steps import quietly_on
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN, in_float64
+from chainprob.distributions._wrappers.quantiles import Level, quantile
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, formula, in_float64, ops
 
 # The tanh-sinh rule on (0, 1), as the logit of each level. It reaches exp(-233) from either end.
 _SPACING = 1 / 32
@@ -237,7 +234,7 @@ class Truncated(Bounded):
         return Within(self._part("base").domain, self.low.array, self.high.array)
 
     def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_exactly(x, "log_prob")
+        d, x = self._read_exactly(x, "log_prob")
         window = _Window(d)
         return d._result(_truncated_log_prob, *window.operands(window.base.log_prob(x), x))
 
@@ -245,11 +242,11 @@ class Truncated(Bounded):
         return _Window(self)._log_atom(self._comparable(x))
 
     def log_cdf(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_exactly(x, "log_cdf")
+        d, x = self._read_exactly(x, "log_cdf")
         return d._result(_truncated_log_cdf, *_Window(d).tail_operands(x))
 
     def log_survival_function(self, x: ArrayLike) -> Variable:
-        d, x = self._meet_exactly(x, "log_survival_function")
+        d, x = self._read_exactly(x, "log_survival_function")
         return d._result(_truncated_log_survival_function, *_Window(d).tail_operands(x))
 
     def _quantile(self, level: Level) -> Variable:

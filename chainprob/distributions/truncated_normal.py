@@ -5,14 +5,10 @@ from typing import NamedTuple
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.distributions._tails import log_tail
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._gaussian_tail import tail_moment, tail_quantile
-from chainprob.kernels._iteration import implicit
+from chainprob.distributions._bases.scalar import Scalar, log_tail
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import INF, Expr, implicit, ops, tail_moment, tail_quantile
 
 
 class _Window(NamedTuple):

@@ -9,22 +9,23 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._circular import (
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import (
+    Expr,
+    Shape,
     bessel_gap,
     bessel_ratio,
+    in_float64,
     log_i0e,
     log_von_mises_cdf,
     log_von_mises_density,
+    ops,
     von_mises_draw,
     von_mises_quantile,
     wrap,
 )
-from chainprob.kernels._elementary import in_float64
-from chainprob.kernels._layout import Shape
 
 
 class VonMises(Scalar):

@@ -3,14 +3,10 @@
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob.distributions._fused import Traced, fused, fused_kl, fused_property
-from chainprob.distributions._parametric import parameter
-from chainprob.distributions._scalar import Scalar
-from chainprob.kernels import Expr, ops
-from chainprob.kernels._elementary import in_float64
-from chainprob.kernels._gamma import EULER
-from chainprob.kernels._logistic import precise_log_ratio
-from chainprob.kernels._removable import log_cdf_from_hazard
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.parametric import parameter
+from chainprob.kernels import EULER, Expr, in_float64, log_cdf_from_hazard, ops, precise_log_ratio
 
 
 class Weibull(Scalar):

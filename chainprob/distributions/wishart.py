@@ -3,12 +3,10 @@
 from chainer import Variable
 
 from chainprob._kl import register_kl
-from chainprob.distributions._bartlett import LOG_2, LOG_PI, Bartlett, kl_between_bartletts
-from chainprob.functions._linalg import _algebra as la
-from chainprob.functions._mvn_root import Root
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import NAN
-from chainprob.kernels._gamma import gamma_entropy
+from chainprob.distributions._bases.bartlett import LOG_2, LOG_PI, Bartlett, kl_between_bartletts
+from chainprob.functions import Root
+from chainprob.functions import algebra as la
+from chainprob.kernels import NAN, Expr, formula, gamma_entropy, ops
 
 
 @formula

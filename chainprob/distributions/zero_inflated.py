@@ -1,6 +1,6 @@
 """Any distribution of scalars, with extra zeros."""
 
-from chainprob.distributions._zero_gate import ZeroGate
+from chainprob.distributions._wrappers.zero_gate import ZeroGate
 
 
 class ZeroInflated(ZeroGate):

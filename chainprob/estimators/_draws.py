@@ -10,7 +10,7 @@ from chainer import Variable
 
 from chainprob._distribution import Distribution, draw
 from chainprob.estimators._pathwise import carries_whole_gradient, moving_edge
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 
 class Draws(NamedTuple):

@@ -22,9 +22,7 @@ from chainprob.estimators._score import (
     leave_one_out,
     with_score,
 )
-from chainprob.functions import logsumexp
-from chainprob.functions._arithmetic import add, subtract
-from chainprob.functions._elementwise import sum_last
+from chainprob.functions import add, logsumexp, subtract, sum_last
 
 Gradient: TypeAlias = Literal["auto", "pathwise", "score"]
 OfSamples: TypeAlias = Callable[[Variable], ArrayLike]
@@ -96,7 +94,7 @@ def score_function_surrogate(
         raise TypeError(
             f"{owner}: log_prob must be a float Variable, as a distribution's log_prob returns"
         )
-    value = _beside(owner, "value", value, log_prob)
+    value = _matched_to(owner, "value", value, log_prob)
     if not (value.ndim and log_prob.ndim and len(value)):
         raise ValueError(
             f"{owner}: the first axis must hold the draws, but value has shape {value.shape} "
@@ -115,7 +113,7 @@ def score_function_surrogate(
             )
         level = leave_one_out(value.array)
     else:
-        level = _beside(owner, "baseline", 0 if baseline is None else baseline, log_prob).array
+        level = _matched_to(owner, "baseline", 0 if baseline is None else baseline, log_prob).array
         shapes = {"value": value.shape, "baseline": level.shape}
         if _arrays.broadcast_shape(owner, shapes) != value.shape:
             raise ValueError(f"{owner}: baseline {level.shape} is larger than value {value.shape}")
@@ -205,11 +203,11 @@ def monte_carlo_kl(
     if p.event_shape != q.event_shape:
         raise ValueError(f"{owner}: p has event shape {p.event_shape} but q has {q.event_shape}")
     batch = _arrays.broadcast_shape(owner, {"p's batch": p.batch_shape, "q's batch": q.batch_shape})
-    if hasattr(p, "_beside") and hasattr(q, "_beside"):
-        p, q = p._beside(q), q._beside(p)
+    if hasattr(p, "_matched_to") and hasattr(q, "_matched_to"):
+        p, q = p._matched_to(q), q._matched_to(p)
     padding = (1,) * (len(batch) - len(p.batch_shape))
     x, log_p, by_score = draw_for_gradient(owner, p, num_samples, rng, gradient, padding)
-    log_ratio = combine(_beside(owner, "q.log_prob", q.log_prob(x), log_p), log_p, subtract)
+    log_ratio = combine(_matched_to(owner, "q.log_prob", q.log_prob(x), log_p), log_p, subtract)
     return -_mean_log_weight(log_ratio, log_p, by_score)
 
 
@@ -232,10 +230,10 @@ def _evaluate(owner: str, name: str, f: OfSamples, x: Variable, log_q: Variable)
         raise TypeError(
             f"{owner}: {name} must be a function of the samples{hint}, not {type(f).__name__}"
         )
-    return _beside(owner, f"{name}'s result", f(x), log_q)
+    return _matched_to(owner, f"{name}'s result", f(x), log_q)
 
 
-def _beside(owner: str, name: str, value: ArrayLike, log_q: Variable) -> Variable:
+def _matched_to(owner: str, name: str, value: ArrayLike, log_q: Variable) -> Variable:
     """``value`` as floats on the device of ``log_q``."""
     given = _arrays.read(value, f"{owner}: {name}")
     device = _arrays.common_device(owner, {"log_prob": log_q, name: given})

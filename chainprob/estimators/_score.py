@@ -12,9 +12,8 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF
+from chainprob.functions import node_for
+from chainprob.kernels import INF, Expr, formula, ops
 
 
 @formula

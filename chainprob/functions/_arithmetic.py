@@ -1,11 +1,13 @@
-"""Arithmetic that broadcasts, and gives no warning when it overflows or infinities meet."""
+"""Arithmetic, casts and choices that broadcast, and give no warning on overflow or NaN."""
 
 from typing import Any
 
+import numpy as np
 from chainer import Variable
 
+from chainprob._arrays import quietly_on
 from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula
+from chainprob.kernels import Expr, Shape, cast, formula, ops
 
 
 @formula
@@ -34,3 +36,38 @@ def minus(a: Variable, b: Any) -> Variable:
 def times(a: Variable, b: Any, summed_axes: int = 0) -> Variable:
     """``a * b`` in the dtype of ``a``, summed over the last axes."""
     return node_for(_times).over((a, b), summed_axes=summed_axes)
+
+
+@formula
+def _cast(x: Expr) -> Expr:
+    return x
+
+
+def as_dtype(x: Any, dtype: Any, shape: Shape = ()) -> Any:
+    """An array or a Variable in ``dtype``. A Variable is also broadcast to ``shape``."""
+    if x.dtype == dtype and (not shape or x.shape == shape):
+        return x
+    if not isinstance(x, Variable):
+        return cast(x, np.dtype(dtype))
+    return node_for(_cast).over([x], shape, dtype=np.dtype(dtype))
+
+
+@formula
+def _kept_where(x: Expr, keep: Expr, otherwise: Expr) -> Expr:
+    return ops.where(keep != 0, x, otherwise)
+
+
+def choose(condition: Any, if_true: Any, if_false: Any, dtype: np.dtype) -> Variable:
+    """``where``, whose branch not taken reaches neither the value nor any gradient."""
+    return node_for(_kept_where).over((if_true, condition, if_false), dtype=dtype)
+
+
+def kept_where(x: Variable, keep: Any, otherwise: Any = None) -> Variable:
+    """``x`` where ``keep`` is true, and ``otherwise`` or 0 elsewhere, in the dtype of ``x``."""
+    if keep is None:
+        return x
+    with quietly_on(x.array) as xp:
+        otherwise = xp.zeros((), x.dtype) if otherwise is None else otherwise
+        if x.dtype.kind != "f":
+            return Variable(xp.where(keep != 0, x.array, otherwise), requires_grad=False)
+    return choose(keep, x, otherwise, x.dtype)

@@ -4,8 +4,7 @@ import functools
 
 from chainprob import constraints
 from chainprob.functions._elementwise import Elementwise
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, NAN, log1p_of_fraction, strains_exp
+from chainprob.kernels import INF, NAN, Expr, Formula, formula, log1p_of_fraction, ops, strains_exp
 
 
 def _not_binary(x: Expr) -> Expr:

@@ -11,16 +11,25 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob._chainer_internals import new_variable, setting
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._node import Node, reshape
 from chainprob.functions._softmax import log_share, normalise_keeping_odds, normalise_rows
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import cast, run, setting, use_compiled
+from chainprob.kernels import (
+    FLOAT64,
+    INF,
+    NAN,
+    Expr,
+    Program,
+    Shape,
+    cast,
+    formula,
+    in_parts,
+    ops,
+    run,
+    use_compiled,
+)
 
-_FLOAT64 = np.dtype(np.float64)
 _EXACT_IN_FLOAT32 = 2**24
 _LONG_ROW = 64
 _WORTH_A_THREAD = 1 << 18
@@ -52,7 +61,7 @@ class Labels:
             if xp is np and x.dtype.kind == "i" and _all_within(x, table_shape[-1]):
                 self.labels, self.penalty = x.copy(), np.zeros((), np.float32)
             else:
-                x = cast(x, _FLOAT64)
+                x = cast(x, FLOAT64)
                 valid = (x >= 0) & (x < table_shape[-1]) & (xp.floor(x) == x)
                 self.labels = xp.where(valid, x, 0).astype(np.int64)
                 # Added to a log-probability: 0 for a class, NaN for NaN, -inf for anything else.
@@ -86,7 +95,7 @@ class _Scatter(chainer.FunctionNode):
         xp = self.labels.xp
         table = xp.zeros(self.labels.table_shape, np.float64)
         with np.errstate(all="ignore"):
-            xp.add.at(table, self.labels.index, cast(inputs[0], _FLOAT64))
+            xp.add.at(table, self.labels.index, cast(inputs[0], FLOAT64))
         return (cast(table, inputs[0].dtype),)
 
     def backward(self, indexes: Any, upstream: Sequence[Variable]) -> tuple[Variable]:
@@ -145,7 +154,7 @@ class CategoricalLogProb(Node):
         self.retain_outputs((1,))
         is_large = labels.xp is np and use_compiled(logit.size) and logit.shape[-1] >= _LONG_ROW
         if (
-            0 in self.awaited
+            0 in self.needs_grad
             and is_large
             and labels.shape == logit.shape[:-1]
             and logit.itemsize > 2
@@ -168,7 +177,7 @@ class CategoricalLogProb(Node):
         is_plain = odds is not None and by_total is None and not setting("enable_backprop")
         if is_plain and np.isfinite(self.score).all() and np.isfinite(by_score.array).all():
             self._scale_odds(odds, log_total.array, by_score.array)
-            return _arrays.new_variable(cast(odds, logit.dtype), False), None
+            return new_variable(cast(odds, logit.dtype), False), None
         if by_score is None:
             by_score = xp.zeros(labels.shape, log_total.dtype)
         hit = node_for(_effective_weight).over((by_score, self.score), dtype=log_total.dtype)
@@ -187,8 +196,6 @@ class CategoricalLogProb(Node):
         return (gradient if logit.dtype.isnative else F.cast(gradient, logit.dtype)), None
 
     def _scale_odds(self, odds: np.ndarray, log_total: np.ndarray, weight: np.ndarray) -> None:
-        from chainprob.kernels import _threads  # this imports LLVM
-
         with np.errstate(all="ignore"):
             rows = odds.reshape(-1, odds.shape[-1])
             factors = (-weight[..., None] * np.exp(-log_total)).reshape(-1, 1)
@@ -197,6 +204,6 @@ class CategoricalLogProb(Node):
                 with np.errstate(all="ignore"):
                     np.multiply(rows[start:stop], factors[start:stop], out=rows[start:stop])
 
-            parts = min(len(rows), 4 * _threads.thread_count(), 1 + odds.size // _WORTH_A_THREAD)
-            _threads.in_parts(scale, len(rows), parts)
+            parts = min(len(rows), 32, 1 + odds.size // _WORTH_A_THREAD)
+            in_parts(scale, len(rows), parts)
             odds[self.labels.index] = -weight * np.expm1(self.score)

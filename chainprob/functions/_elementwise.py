@@ -12,12 +12,10 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
-from chainprob.functions._node import Node, is_observed
+from chainprob._chainer_internals import array_of, is_observed, new_variable, setting
+from chainprob.functions._node import Node
 from chainprob.functions._slopes import scaled, with_slopes
-from chainprob.kernels import Formula, formula
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run, setting
+from chainprob.kernels import Formula, Program, Shape, formula, run
 
 N = TypeVar("N", bound=type)
 
@@ -28,7 +26,7 @@ def named(base: N, name: str) -> N:
     return type(name, (base,), {"__module__": base.__module__})  # type: ignore[return-value]
 
 
-class _Kernel(Node):
+class KernelNode(Node):
     """Runs a program over a broadcast shape, and sums each output to a shape of its own.
 
     The gradient of such a node is another. A summed output may drop its trailing axes of length 1,
@@ -49,7 +47,7 @@ class _Kernel(Node):
     ) -> Sequence[Variable | None]:
         ready, self._slopes = self._slopes, None
         if ready and ready[0] == indexes and upstream[0] is not None and not _needs_node():
-            return [_arrays.new_variable(x, False) for x in scaled(ready[1], upstream[0]._data[0])]
+            return [new_variable(x, False) for x in scaled(ready[1], array_of(upstream[0]))]
         nodes, names, excluded = self.inputs, self.input_names, self.without_gradient
         wanted = tuple(
             [i for i in indexes if nodes[i].dtype.kind == "f" and names[i] not in excluded]
@@ -74,11 +72,11 @@ class _Kernel(Node):
         operands = [*inputs, *upstream.values()]
         if _needs_node():
             return named(_Gradient, name)(self, wanted, tuple(upstream)).apply(operands)
-        arrays = [x._data[0] if isinstance(x, Variable) else x for x in operands]
+        arrays = [array_of(x) if isinstance(x, Variable) else x for x in operands]
         frames = [*self.input_frames, *[self.output_frames[j] for j in upstream]]
         program = self.program.pullback(wanted, tuple(upstream))
         gradients = _pull_back(program, arrays, frames, wanted, self.dtype, self.shape)
-        return [_arrays.new_variable(array, False) for array in gradients]
+        return [new_variable(array, False) for array in gradients]
 
 
 def _needs_node() -> bool:
@@ -86,8 +84,10 @@ def _needs_node() -> bool:
     return setting("enable_backprop") or is_observed()
 
 
-class _Gradient(_Kernel):
-    def __init__(self, parent: _Kernel, wanted: tuple[int, ...], present: tuple[int, ...]) -> None:
+class _Gradient(KernelNode):
+    def __init__(
+        self, parent: KernelNode, wanted: tuple[int, ...], present: tuple[int, ...]
+    ) -> None:
         self.program = parent.program.pullback(wanted, present)
         self.dtype, self.shape, self.wanted = parent.dtype, parent.shape, wanted
         self.without_gradient = parent.without_gradient
@@ -125,7 +125,7 @@ def _program_of(function: Formula) -> Program:
     return Program.trace(function, len(function.arguments))
 
 
-class Elementwise(_Kernel):
+class Elementwise(KernelNode):
     """A FunctionNode that applies a formula to inputs that broadcast, in one kernel each way.
 
     The result has the dtype of the first float input.
@@ -176,18 +176,18 @@ class Elementwise(_Kernel):
         self.output_frames = [kept + (1,) * self._summed_axes]
         self.keep_inputs(inputs)
         if self._prepares_slopes() and (
-            found := with_slopes(self.program, inputs, self.awaited, self.dtype, self.shape)
+            found := with_slopes(self.program, inputs, self.needs_grad, self.dtype, self.shape)
         ):
-            self._slopes = self.awaited, found[1:]
+            self._slopes = self.needs_grad, found[1:]
             return (found[0],)
         (y,) = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
         return (_reshaped(y, kept),)
 
     def _prepares_slopes(self) -> bool:
         excluded = self.without_gradient
-        if excluded and any(self.input_names[i] in excluded for i in self.awaited):
+        if excluded and any(self.input_names[i] in excluded for i in self.needs_grad):
             return False
-        return bool(self.awaited) and not self._summed_axes
+        return bool(self.needs_grad) and not self._summed_axes
 
 
 def _first_float(arrays: Sequence[Any]) -> np.dtype:

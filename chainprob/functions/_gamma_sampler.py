@@ -6,11 +6,7 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._random import Noise
 from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import in_float64
-from chainprob.kernels._formula import frozen
-from chainprob.kernels._incomplete_gamma import log_gamma_draw
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Expr, Shape, formula, frozen, in_float64, log_gamma_draw, ops
 
 
 def log_of_draw(k: Expr, boosted: Expr, uniform: Expr) -> Expr:

@@ -4,8 +4,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob.functions._elementwise import node_for, sum_last
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF
+from chainprob.kernels import INF, Expr, formula, ops
 
 
 @formula

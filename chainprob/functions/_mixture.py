@@ -13,10 +13,7 @@ from chainprob import _arrays
 from chainprob.functions._arithmetic import plus
 from chainprob.functions._elementwise import Elementwise, node_for
 from chainprob.functions._node import Node
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._elementary import INF, row_max, row_sum
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import cast, run
+from chainprob.kernels import INF, Expr, Formula, Program, cast, formula, ops, row_max, row_sum, run
 
 
 def _log_joint(log_prob: Expr, log_weight: Expr) -> Expr:

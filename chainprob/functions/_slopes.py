@@ -9,11 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from chainprob.kernels import _expr as e
-from chainprob.kernels._formula import derivative, weighted
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run, use_compiled
+from chainprob.kernels import Program, Shape, derivative, run, weighted
+from chainprob.kernels import expr as e
 
 # The most that the slopes may add to a forward pass, which is wasted if no backward one follows.
 _EXTRA_COST = 0.6
@@ -60,9 +57,6 @@ def scaled(slopes: list[Any], weight: Any) -> list[Any]:
     dtype, shape = slopes[0].dtype, slopes[0].shape
     if weight.size and not any(weight.strides) and weight.item(0) == 1:
         return slopes
-    operands = _scaling(len(slopes)), [weight, *slopes], dtype, shape, [shape] * len(slopes)
-    if not (use_compiled(weight.size) and all(x.flags.c_contiguous for x in slopes)):
-        return run(*operands)
-    from chainprob.kernels import _llvm_backend  # this imports LLVM
-
-    return _llvm_backend.run(*operands, into=slopes)
+    into = slopes if all(x.flags.c_contiguous for x in slopes) else None
+    targets = [shape] * len(slopes)
+    return run(_scaling(len(slopes)), [weight, *slopes], dtype, shape, targets, into=into)

@@ -8,12 +8,10 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob._chainer_internals import new_variable
 from chainprob.functions._elementwise import node_for, sum_last
 from chainprob.functions._node import Node
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN, row_max, row_sum
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import cast, run
+from chainprob.kernels import INF, NAN, Expr, Program, cast, formula, ops, row_max, row_sum, run
 
 
 def _normaliser(logit: Expr) -> tuple[Expr, Expr]:
@@ -120,7 +118,7 @@ class LogSoftmax(Node):
         if not chainer.config.enable_backprop:
             operands = logit.array, *self.normaliser, upstream[0].array
             (slope,) = run(_LOG_SOFTMAX_GRAD, operands, self.working, logit.shape)
-            return (_arrays.new_variable(cast(slope, logit.dtype), False),)
+            return (new_variable(cast(slope, logit.dtype), False),)
         direct = node_for(_unmasked).over((*upstream, logit.array, *self.normaliser))
         total = sum_last(direct, 1)
         operands = logit, self.normaliser[0], *LogTotal().apply((logit,)), total[..., None]

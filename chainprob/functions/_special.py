@@ -6,13 +6,11 @@ import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays, constraints
+from chainprob import _arrays, constraints, kernels
 from chainprob._arrays import ArrayLike
 from chainprob.functions._elementwise import elementwise
 from chainprob.functions._softmax import logsumexp_last
-from chainprob.kernels import Expr, _circular, formula, ops
-from chainprob.kernels._incomplete_beta import log_beta_cdf
-from chainprob.kernels._incomplete_gamma import log_gamma_cdf, log_gamma_sf
+from chainprob.kernels import Expr, formula, log_beta_cdf, log_gamma_cdf, log_gamma_sf, ops
 
 _from_zero = constraints.Interval(0, math.inf)
 
@@ -20,14 +18,14 @@ xlogy = elementwise(ops.xlogy)
 xlog1py = elementwise(ops.xlog1py)
 log1mexp = elementwise(ops.log1mexp)
 log_ndtr = elementwise(ops.log_ndtr)
-log_i0 = elementwise(_circular.log_i0)
+log_i0 = elementwise(kernels.log_i0)
 
 
 @elementwise
 @formula(x=_from_zero)
 def log_i1(x: Expr) -> Expr:
     """The logarithm of the modified Bessel function of order 1, for ``x >= 0``."""
-    return _circular.log_i0(x) + ops.log(_circular.bessel_ratio(x))
+    return kernels.log_i0(x) + ops.log(kernels.bessel_ratio(x))
 
 
 @elementwise

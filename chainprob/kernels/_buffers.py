@@ -12,7 +12,7 @@ import tracemalloc
 
 import numpy as np
 
-from chainprob.kernels._expr import hold_across_fork
+from chainprob.kernels._fork import hold_across_fork
 from chainprob.kernels._layout import Shape
 
 SMALLEST = 1 << 17  # below this the C library does the same

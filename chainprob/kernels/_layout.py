@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Shape = tuple[int, ...]
+FLOAT64 = np.dtype(np.float64)
 
 # Compiled kernels read these directly. Anything else is converted first.
 LOADABLE = frozenset(map(np.dtype, ("bool", "uint8", "int32", "int64", "float32", "float64")))

@@ -1,6 +1,6 @@
 """Hand-written Numba loops, for the small matrices that no formula can express.
 
-This module imports Numba, so import it, and any module of such loops, only on first need.
+Decorating one imports Numba, so import a module of such loops only on first need.
 """
 
 import functools
@@ -9,10 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
-
-from chainprob.kernels import _numba_cache
 
 # Reordering lets sums vectorise. Nothing here assumes away infinities or NaN.
 _OPTIONS: dict[str, Any] = {
@@ -37,6 +34,10 @@ def _kind(x: Any) -> Any:
 
 def loop(function: Callable[..., None]) -> Callable[..., None]:
     """Decorate a GIL-free loop over arrays and numbers that writes its results into arguments."""
+    import numba
+
+    from chainprob.kernels import _numba_cache
+
     body = numba.njit(**_OPTIONS)(function)
     kernels: dict[Any, Any] = {}
 

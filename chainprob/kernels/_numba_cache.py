@@ -17,9 +17,8 @@ from typing import Any
 
 import numba
 
-from chainprob.kernels._cache_folder import cache_root, compiler_lock, entry_name
+from chainprob.kernels._llvm.cache_folder import cache_root, compiler_lock, entry_name
 
-_SOURCES = "_loops.py", "_numba_cache.py"
 _SEAL = "sha256"
 _loaded: dict[str, Any] = {}
 
@@ -76,7 +75,7 @@ def _through_disk(name: str, source: str, body: Any, signature: Any) -> Any:
 
 def compiled(identity: str, body: Any, signature: Any) -> Callable[..., Any]:
     """Return a GIL-free function that calls ``body``, which ``identity`` must determine fully."""
-    name = entry_name(repr((identity, str(signature), numba.__version__)), _SOURCES)
+    name = entry_name(repr((identity, str(signature), numba.__version__)))
     arguments = ", ".join(f"x{index}" for index in range(len(signature.args)))
     source = f"def kernel({arguments}):\n    return body({arguments})\n"
     with compiler_lock:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from chainprob.kernels import _elementary, _gaussian, _trigonometric
-from chainprob.kernels import _expr as e
-from chainprob.kernels._doubts import doubts_about
-from chainprob.kernels._expr import Expr, Op
 from chainprob.kernels._layout import Shape, sum_to
-from chainprob.kernels._program import Program
+from chainprob.kernels._math import elementary, gaussian, trigonometric
+from chainprob.kernels._trace import expr as e
+from chainprob.kernels._trace.expr import Expr, Op
+from chainprob.kernels._trace.program import Program
+from chainprob.kernels._trace.rare_branches import rare_branch_guard
 
 NATIVE: dict[Op, str] = {
     e.ADD: "{} + {}",
@@ -35,18 +35,18 @@ NATIVE: dict[Op, str] = {
     e.WHERE: "np.where({}, {}, {})",
     e.ROW_SUM: "row_sum({}, shape)",
     e.ROW_MAX: "np.maximum.reduce(widen({}, shape), -1, keepdims=True, initial=-np.inf)",
-    _elementary.maximum: "np.maximum({}, {})",
-    _elementary.minimum: "np.minimum({}, {})",
-    _elementary.exp: "np.exp({})",
-    _elementary.expm1: "np.expm1({})",
-    _elementary.log: "np.log({})",
-    _elementary.log1p: "np.log1p({})",
-    _elementary.log1p_of_fraction: "np.log1p({})",
-    _trigonometric.sin: "np.sin({})",
-    _trigonometric.cos: "np.cos({})",
-    _trigonometric.atan: "np.arctan({})",
-    _gaussian.erfcx: "special.erfcx({})",
-    _gaussian.ndtri: "special.ndtri({})",
+    elementary.maximum: "np.maximum({}, {})",
+    elementary.minimum: "np.minimum({}, {})",
+    elementary.exp: "np.exp({})",
+    elementary.expm1: "np.expm1({})",
+    elementary.log: "np.log({})",
+    elementary.log1p: "np.log1p({})",
+    elementary.log1p_of_fraction: "np.log1p({})",
+    trigonometric.sin: "np.sin({})",
+    trigonometric.cos: "np.cos({})",
+    trigonometric.atan: "np.arctan({})",
+    gaussian.erfcx: "special.erfcx({})",
+    gaussian.ndtri: "special.ndtri({})",
 }
 
 
@@ -98,7 +98,7 @@ class _Writer:
     def write_ordinary(self, roots: Sequence[Expr], known: dict[Expr, str]) -> None:
         """Return the results at once if no element needs a rare branch."""
         steps = e.schedule(roots, known, e.eager_args)
-        finite, tests = doubts_about(steps, self.working)
+        finite, tests = rare_branch_guard(steps, self.working)
         if not (finite or tests) or any(isinstance(x.op, e.Loop) for x in steps):
             return
         plain: dict[Expr, Expr] = {}

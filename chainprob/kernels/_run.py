@@ -4,15 +4,16 @@ import functools
 import importlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chainer
 import numpy as np
 
+from chainprob._chainer_internals import setting
 from chainprob.kernels import _buffers, _numpy_backend
 from chainprob.kernels._layout import Shape
-from chainprob.kernels._program import Program
+from chainprob.kernels._trace.program import Program
 
 # Below this many elements, a compiled loop saves too little to be worth waiting for.
 COMPILE_THRESHOLD = 32768
@@ -23,13 +24,6 @@ if not hasattr(chainer.global_config, "chainprob_cpu_backend"):
 
 _JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
 _ON_HOST = np.ndarray, np.generic
-_LOCAL, _GLOBAL = chainer.config._local, vars(chainer.global_config)
-
-
-def setting(name: str) -> Any:
-    """An entry of ``chainer.config``, whose own look-up is several times slower."""
-    local = _LOCAL.__dict__
-    return local[name] if name in local else _GLOBAL[name]
 
 
 def use_compiled(size: int) -> bool:
@@ -51,7 +45,18 @@ def weighted_size(program: Program, shape: Shape) -> int:
 
 @functools.cache
 def _backend(name: str) -> Any:
-    return importlib.import_module(f"chainprob.kernels._{name}_backend")
+    """LLVM and CuPy are slow to import, so their backends wait for their first use."""
+    return importlib.import_module(f"chainprob.kernels.{name}")
+
+
+def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
+    """Share ``work(start, stop)``, which should release the GIL, among the threads."""
+    _backend("_llvm.threads").in_parts(work, count, parts)
+
+
+def run_indexed(function: Callable[..., None], *args: Any, **options: bool) -> None:
+    """Run an indexed loop as machine code. The arguments are those of ``_indexed._llvm.run``."""
+    _backend("_indexed._llvm").run(function, *args, **options)
 
 
 def run(
@@ -61,20 +66,23 @@ def run(
     shape: Shape,
     targets: Sequence[Shape] | None = None,
     dtypes: Sequence[np.dtype] | None = None,
+    into: list[Any] | None = None,
 ) -> list[Any]:
     """Evaluate ``program`` for results of ``dtype``, over ``shape``, to which all arrays broadcast.
 
     Each output is a new array, summed in float64 to its shape in ``targets`` and then cast to its
     type in ``dtypes``. A program with row reductions takes no targets: its per-row outputs have a
-    last axis of 1.
+    last axis of 1. Compiled code writes into the contiguous arrays of ``into``, if there are any.
     """
     if targets is None:
         targets = [(*shape[:-1], 1) if per_row else shape for per_row in program.per_row]
     backend: Any = _numpy_backend
     if not isinstance(arrays[0], _ON_HOST):
-        backend = _backend("cuda")
+        backend = _backend("_cuda.launch")
     elif use_compiled(weighted_size(program, shape)):
-        backend = _backend("llvm")
+        backend = _backend("_llvm.launch")
+        if into:
+            return backend.run(program, arrays, dtype, shape, targets, into)
     outputs = backend.run(program, arrays, dtype, shape, targets)
     for index, wanted in enumerate(dtypes or [dtype] * len(outputs)):
         if outputs[index].dtype != wanted:

@@ -1,6 +1,6 @@
 """The operations that a formula may use, besides ``+ - * / **``, ``abs`` and comparisons."""
 
-from chainprob.kernels._elementary import (
+from chainprob.kernels._math.elementary import (
     clip,
     exp,
     expm1,
@@ -16,10 +16,15 @@ from chainprob.kernels._elementary import (
     power,
     sqrt,
 )
-from chainprob.kernels._formula import rarely, times, weighted, where
-from chainprob.kernels._gamma import digamma, digamma_difference, lbeta, lgamma, lgamma_difference
-from chainprob.kernels._gaussian import log_ndtr, ndtr, ndtri
-from chainprob.kernels._logistic import (
+from chainprob.kernels._math.gamma import (
+    digamma,
+    digamma_difference,
+    lbeta,
+    lgamma,
+    lgamma_difference,
+)
+from chainprob.kernels._math.gaussian import log_ndtr, ndtr, ndtri
+from chainprob.kernels._math.logistic import (
     log1mexp,
     log_ratio,
     logit,
@@ -29,7 +34,8 @@ from chainprob.kernels._logistic import (
     xlog1py,
     xlogy,
 )
-from chainprob.kernels._trigonometric import atan, cos, sin
+from chainprob.kernels._math.trigonometric import atan, cos, sin
+from chainprob.kernels._trace.formula import rarely, times, weighted, where
 
 __all__ = [
     "atan",

@@ -9,7 +9,7 @@ import chainer
 import numpy as np
 
 from chainprob import distributions as D
-from chainprob.links._holding import contents
+from chainprob.links._nested_chain import contents
 from chainprob.links._network import check_size
 from chainprob.links._trainable import Trainable
 

@@ -12,7 +12,7 @@ import numpy as np
 from chainer import Parameter, Variable
 
 from chainprob._arrays import ArrayLike
-from chainprob.distributions._sequence_model import SequenceModel
+from chainprob.distributions import SequenceModel
 from chainprob.links._network import Dense, as_input, check_size
 from chainprob.links._trainable import Trainable
 from chainprob.links._unconstrained import Unconstrained, declared_constraints

@@ -13,7 +13,7 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 from chainprob.links._maps import AffineMap, SplineMap
 from chainprob.links._network import Network, as_input, check_size
 from chainprob.transforms import Transform

@@ -16,10 +16,8 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob.functions._elementwise import _Kernel, named, node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._program import Program
-from chainprob.kernels._run import run
+from chainprob.functions import KernelNode, named, node_for
+from chainprob.kernels import Expr, Program, formula, ops, run
 from chainprob.links._network import check_size
 
 _LOG_LIMIT = 5.0
@@ -30,7 +28,7 @@ def _traced(function: Callable[..., Any], arity: int) -> Program:
     return Program.trace(function, arity)
 
 
-class _Several(_Kernel):
+class _Several(KernelNode):
     """One kernel with several outputs, each of which may be summed over the last axis."""
 
     def __init__(self, function: Callable[..., Any], arity: int, summed: Sequence[bool]) -> None:

@@ -13,12 +13,9 @@ import numpy as np
 from chainer import Variable, initializers
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._node import Node
-from chainprob.functions._sequences._steps import quietly_on
+from chainprob._arrays import ArrayLike, quietly_on
+from chainprob.functions import Node, as_dtype, node_for
 from chainprob.kernels import Expr, formula, ops
-from chainprob.transforms._placement import with_dtype
 
 
 def check_size(owner: str, name: str, size: Any, least: int) -> int:
@@ -36,7 +33,7 @@ def as_input(owner: str, name: str, x: ArrayLike, weights: Variable, size: int |
     if not given.shape or size not in (None, given.shape[-1]):
         wanted = f"(..., {size or 'in_size'})"
         raise ValueError(f"{owner}: {name} must have shape {wanted}, but has {given.shape}")
-    return with_dtype(_arrays.as_float(given, weights.dtype, device), weights.dtype)
+    return as_dtype(_arrays.as_float(given, weights.dtype, device), weights.dtype)
 
 
 class Dense(Node):

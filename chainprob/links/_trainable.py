@@ -15,19 +15,17 @@ from chainer.backends import cuda
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.constraints import Constraint
-from chainprob.distributions import Independent, TransformedDistribution
-from chainprob.distributions._parametric import Parametric
-from chainprob.distributions._wrapper import Wrapper
-from chainprob.kernels._run import cast
-from chainprob.links._holding import (
-    Holding,
+from chainprob.distributions import Independent, Parametric, TransformedDistribution, Wrapper
+from chainprob.kernels import cast
+from chainprob.links._layer import FlowLayer
+from chainprob.links._nested_chain import (
+    NestedChain,
     contents,
     is_registered,
     own_copy,
     rebuilt,
     settle_numbers,
 )
-from chainprob.links._layer import FlowLayer
 from chainprob.links._unconstrained import (
     Unconstrained,
     declared_constraints,
@@ -37,7 +35,7 @@ from chainprob.links._unconstrained import (
 from chainprob.transforms import Transform
 
 
-class Trainable(Holding):
+class Trainable(NestedChain):
     """Keeps a family's parameters unconstrained, and returns a distribution when called.
 
     Each continuous argument ``name`` becomes a Parameter ``raw_name`` in the shape of its initial

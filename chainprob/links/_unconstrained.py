@@ -12,11 +12,10 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob import distributions as D
 from chainprob._cache import Holder
-from chainprob.distributions._parameters import _complaint
-from chainprob.functions._elementwise import node_for
+from chainprob.distributions import describe_violation
+from chainprob.functions import as_dtype, node_for
 from chainprob.kernels import Expr, formula, ops
 from chainprob.transforms import Transform, transform_to
-from chainprob.transforms._placement import with_dtype
 
 
 @formula
@@ -96,7 +95,7 @@ class Unconstrained(Holder):
                 f"{what}: {name} needs at least {ndim} axes, but has shape {value.shape}"
             )
         if not self.constraint.holds_everywhere(value):
-            raise ValueError(f"{what}: {_complaint(name, value, self.constraint)}")
+            raise ValueError(f"{what}: {describe_violation(name, value, self.constraint)}")
         infinite = np.isinf(value)
         if infinite.any():
             self.pinned = Variable(np.where(infinite, value, 0), requires_grad=False)
@@ -123,5 +122,5 @@ class Unconstrained(Holder):
         if self.bound:
             value = node_for(_above if self.bound[1] > 0 else _below).over([raw, edge])
         else:
-            value = with_dtype(self.transform(raw), raw.dtype)
+            value = as_dtype(self.transform(raw), raw.dtype)
         return value if self.pinned is None else node_for(_pin).over([value, self.pinned])

@@ -11,7 +11,7 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._cache import reachable
-from chainprob.distributions._parametric import Parametric
+from chainprob.distributions import Parametric
 
 DATA = "x"
 """A key that no parameter gets, so that the data can sit beside them."""

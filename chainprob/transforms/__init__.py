@@ -1,13 +1,36 @@
 """Differentiable maps with inverses and log-determinants, for changes of variable."""
 
-from chainprob.transforms._base import Transform
+from chainprob.transforms import _supports as supports
+from chainprob.transforms._base import Transform, negative
 from chainprob.transforms._cdf import Cdf
-from chainprob.transforms._compose import Compose, Independent
+from chainprob.transforms._compose import (
+    Compose,
+    Independent,
+    check_keeps_events,
+    flattened,
+    with_log_det,
+)
+from chainprob.transforms._declared import declared_support, innermost, integers
+from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._joined import Cat, Stack
 from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
+from chainprob.transforms._members import screened
+from chainprob.transforms._placement import Place, own_variables
 from chainprob.transforms._rearranging import Permute, Reshape
 from chainprob.transforms._registry import transform_to
-from chainprob.transforms._scalars import Abs, Affine, Exp, Power, Sigmoid, Softplus, Tanh
+from chainprob.transforms._scalars import (
+    Abs,
+    Affine,
+    Exp,
+    Power,
+    Sigmoid,
+    Softplus,
+    Tanh,
+    log_sigmoid_slope,
+    open_sigmoid,
+    positive_exp,
+)
+from chainprob.transforms._supports import strictly_within
 from chainprob.transforms._vectors import Ordered, Softmax, StickBreaking
 
 __all__ = [

@@ -10,9 +10,8 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import Holder
 from chainprob.constraints import Constraint
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula
-from chainprob.kernels._layout import Shape
+from chainprob.functions import node_for
+from chainprob.kernels import Expr, Shape, formula
 from chainprob.transforms import _supports
 from chainprob.transforms._placement import Place
 

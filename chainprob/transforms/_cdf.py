@@ -12,14 +12,13 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._distribution import Distribution
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula
-from chainprob.kernels._layout import Shape
+from chainprob.functions import as_dtype, node_for
+from chainprob.kernels import Expr, Shape, formula
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import read_for
 from chainprob.transforms._declared import declared_support
-from chainprob.transforms._placement import Place, own_variables, with_dtype
+from chainprob.transforms._placement import Place, own_variables
 
 
 @formula
@@ -60,10 +59,10 @@ class Cdf(Transform):
         d, shape = self.distribution, self.forward_shape(x.shape)
         held = getattr(d, "_parameters", None)
         if (
-            hasattr(d, "_beside") and held is not None and not own_variables(d)
+            hasattr(d, "_matched_to") and held is not None and not own_variables(d)
         ):  # plain numbers follow the data
-            d = d._beside(types.SimpleNamespace(_parameters=held.adopting(*Place.of(x))))
-            return with_dtype(getattr(d, method)(x), x.dtype)
+            d = d._matched_to(types.SimpleNamespace(_parameters=held.adopting(*Place.of(x))))
+            return as_dtype(getattr(d, method)(x), x.dtype)
         broadcasts = isinstance(d, Distribution) or x.shape == shape
         return getattr(d, method)(x if broadcasts else F.broadcast_to(x, shape))
 

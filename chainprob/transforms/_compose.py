@@ -12,10 +12,10 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
+from chainprob._chainer_internals import new_variable
 from chainprob.constraints import Constraint
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula
-from chainprob.kernels._layout import Shape
+from chainprob.functions import node_for
+from chainprob.kernels import Expr, Shape, formula
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._placement import Place, own_variables, place_of
@@ -34,7 +34,7 @@ def _add_log_det(total: Expr, log_det: Expr) -> Expr:
 def zero_log_det(x: Variable, ndim: int) -> Variable:
     """A constant 0 for each event of rank ``ndim``."""
     with chainer.backends.cuda.get_device_from_array(x.array):
-        return _arrays.new_variable(x.xp.zeros(x.shape[: x.ndim - ndim], x.dtype), False)
+        return new_variable(x.xp.zeros(x.shape[: x.ndim - ndim], x.dtype), False)
 
 
 def with_log_det(total: Variable | None, log_det: Variable, events: Shape, ndim: int) -> Variable:

@@ -11,7 +11,7 @@ from chainprob import constraints
 from chainprob._batch_view import BatchView
 from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
-from chainprob.kernels._elementary import INF
+from chainprob.kernels import INF
 from chainprob.transforms import _supports
 
 integers = Interval(-INF, INF, "neither", integer=True)

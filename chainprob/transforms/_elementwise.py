@@ -11,11 +11,10 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike, Literal
+from chainprob._arrays import ArrayLike, Literal, at_index, first_index
 from chainprob._distribution import summarise
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Formula
-from chainprob.kernels._layout import Shape
+from chainprob.functions import node_for
+from chainprob.kernels import Formula, Shape
 from chainprob.transforms._base import Transform
 
 
@@ -44,12 +43,9 @@ class ElementwiseTransform(Transform):
             validate_args = device is _arrays.CPU or chainer.is_debug()
         for name, allowed in self._forward.domain.items() if validate_args else ():
             array = chainer.backends.cuda.to_cpu(given[name].array)
-            valid = np.asarray(allowed.holds(array))
-            if not valid.all():
-                index = tuple(map(int, np.unravel_index(np.argmin(valid), valid.shape)))
+            if (index := first_index(~allowed.holds(array))) is not None:
                 raise ValueError(
-                    f"{owner}: {name} must hold {allowed}, but is {array[index]}"
-                    + (f" at index {index}" if index else "")
+                    f"{owner}: {name} must hold {allowed}, but is {array[index]}{at_index(index)}"
                 )
 
     def _parameters(self) -> dict[str, _arrays.Given]:

@@ -14,12 +14,13 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob.constraints import Constraint
-from chainprob.kernels._layout import Shape
+from chainprob.functions import as_dtype
+from chainprob.kernels import Shape
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import as_one, check_keeps_events, read_for, with_log_det
 from chainprob.transforms._members import member_of
-from chainprob.transforms._placement import Place, with_dtype
+from chainprob.transforms._placement import Place
 from chainprob.transforms._rearranging import event_axis
 
 
@@ -114,7 +115,7 @@ class _Joined(Transform):
     def _join(self, slices: Sequence[Variable]) -> Variable:
         dtype = np.result_type(*(piece.dtype for piece in slices))
         pieces = [
-            with_dtype(piece if piece.shape == shape else F.broadcast_to(piece, shape), dtype)
+            as_dtype(piece if piece.shape == shape else F.broadcast_to(piece, shape), dtype)
             for piece, shape in zip(slices, self._widened([s.shape for s in slices]), strict=True)
         ]
         return (F.stack if self._drops_axis else F.concat)(pieces, axis=self.axis)

@@ -9,17 +9,13 @@ from chainer import Variable
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._hyperbolic import log_sech_squared, tanh
-from chainprob.functions._linalg import cholesky, pack_tril, unpack_tril
-from chainprob.functions._linalg._algebra import gram, transposed
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape
+from chainprob.functions import cholesky, gram, node_for, pack_tril, transposed, unpack_tril
+from chainprob.kernels import FLOAT64, Expr, Shape, formula, log_sech_squared, ops, tanh
 from chainprob.transforms._base import Transform
 from chainprob.transforms._placement import Place
 from chainprob.transforms._scalars import positive_exp
 from chainprob.transforms._supports import real_vector
-from chainprob.transforms._vectors import FLOAT64, running_sum
+from chainprob.transforms._vectors import running_sum
 
 
 class _FromTriangle(Transform):

@@ -10,10 +10,8 @@ from chainer import Variable
 
 from chainprob import constraints
 from chainprob.constraints import Constraint, Interval
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._run import cast
+from chainprob.functions import node_for
+from chainprob.kernels import Expr, Shape, cast, formula, ops
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._placement import Place

@@ -10,18 +10,7 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._cache import reachable
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula
-
-
-@formula
-def _cast(x: Expr) -> Expr:
-    return x
-
-
-def with_dtype(x: Variable, dtype: np.dtype) -> Variable:
-    """``chainer.functions.cast``, with no warning on overflow."""
-    return x if x.dtype == dtype else node_for(_cast).over([x], dtype=dtype)
+from chainprob.functions import as_dtype
 
 
 class Place(NamedTuple):
@@ -38,7 +27,7 @@ class Place(NamedTuple):
         moves = self.device is not _arrays.CPU and isinstance(given.array, np.ndarray)
         if moves and not getattr(given, "requires_grad", False):
             given = _arrays.Literal(given.array)
-        return with_dtype(_arrays.as_float(given, self.dtype, self.device), self.dtype)
+        return as_dtype(_arrays.as_float(given, self.dtype, self.device), self.dtype)
 
 
 def own_variables(owner: Any) -> dict[str, Variable]:

@@ -14,8 +14,8 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob.constraints import Constraint
-from chainprob.functions._linalg._node import linear
-from chainprob.kernels._layout import Shape
+from chainprob.functions import linear
+from chainprob.kernels import Shape
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import zero_log_det

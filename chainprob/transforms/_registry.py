@@ -6,7 +6,7 @@ import functools
 
 from chainprob import constraints
 from chainprob.constraints import Constraint
-from chainprob.kernels._elementary import INF
+from chainprob.kernels import INF
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import Compose, Independent

@@ -9,10 +9,8 @@ from chainer import Variable
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.functions._elementwise import node_for
-from chainprob.functions._hyperbolic import atanh, log_sech_squared, tanh
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF, NAN
+from chainprob.functions import node_for
+from chainprob.kernels import INF, NAN, Expr, atanh, formula, log_sech_squared, ops, tanh
 from chainprob.transforms._base import Inverse, Transform
 from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._placement import Place

@@ -11,9 +11,8 @@ from chainer.backends import cuda
 
 from chainprob import constraints
 from chainprob.constraints import Constraint, Interval
-from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF
+from chainprob.functions import node_for
+from chainprob.kernels import INF, Expr, formula, ops
 from chainprob.transforms._placement import Place
 
 real_vector = constraints.Independent(constraints.real, 1)

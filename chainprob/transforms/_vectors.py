@@ -10,21 +10,13 @@ from chainer import Variable
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob.functions._elementwise import node_for, sum_last
-from chainprob.functions._linalg._algebra import take
-from chainprob.functions._linalg._node import linear
-from chainprob.functions._log_space import safe_log
-from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._elementary import INF
-from chainprob.kernels._layout import Shape
+from chainprob.functions import as_dtype, linear, log_softmax, node_for, safe_log, sum_last, take
+from chainprob.kernels import FLOAT64, INF, Expr, Shape, formula, ops
 from chainprob.transforms._base import Transform, negative
 from chainprob.transforms._compose import zero_log_det
-from chainprob.transforms._placement import Place, with_dtype
+from chainprob.transforms._placement import Place
 from chainprob.transforms._scalars import positive_exp
 from chainprob.transforms._supports import real_vector
-
-FLOAT64 = np.dtype(np.float64)
 
 
 def _running(a: Any, start: int) -> Any:
@@ -141,12 +133,12 @@ class StickBreaking(_OfVectors):
         x = self._read(x)
         log_y = self._log_shares(x)
         y = node_for(precise_exp).over([log_y], dtype=x.dtype)
-        return y, with_dtype(sum_last(log_y, 1), x.dtype)
+        return y, as_dtype(sum_last(log_y, 1), x.dtype)
 
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")
         # Summing from the far end keeps the digits of a short remainder.
-        rest = running_sum(with_dtype(y, FLOAT64), backwards=True)
+        rest = running_sum(as_dtype(y, FLOAT64), backwards=True)
         later = counting(y, y.shape[-1] - 1, -1, -1)
         x = node_for(_stick_breaking_inverse).over([y, rest, later])
         return take(x, slice(None, -1), -1)
@@ -163,7 +155,7 @@ class LogStickBreaking(StickBreaking):
 
     def forward(self, x: ArrayLike) -> Variable:
         x = self._read(x)
-        return with_dtype(self._log_shares(x), x.dtype)
+        return as_dtype(self._log_shares(x), x.dtype)
 
     def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
         y = self.forward(x)
@@ -172,7 +164,7 @@ class LogStickBreaking(StickBreaking):
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")
         shares = node_for(positive_exp).over([y], dtype=FLOAT64)
-        return with_dtype(super().inverse(shares), y.dtype)
+        return as_dtype(super().inverse(shares), y.dtype)
 
     def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
         x = self.inverse(y)
@@ -221,12 +213,12 @@ class Ordered(_OfVectors):
     def forward(self, x: ArrayLike) -> Variable:
         x = self._read(x)
         position = counting(x, 0, x.shape[-1])
-        gaps = with_dtype(node_for(_ordered_gap).over([x, position]), FLOAT64)
+        gaps = as_dtype(node_for(_ordered_gap).over([x, position]), FLOAT64)
         with chainer.no_backprop_mode():
             rough = running_sum(gaps, inclusive=True).array
         eps = Place.of(gaps).put(float(np.finfo(x.dtype).eps))
         gaps = node_for(_visible_gap).over([gaps, rough, position, eps])
-        return with_dtype(running_sum(gaps, inclusive=True), x.dtype)
+        return as_dtype(running_sum(gaps, inclusive=True), x.dtype)
 
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")

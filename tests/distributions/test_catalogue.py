@@ -131,7 +131,7 @@ def test_sums_over_the_enumerated_support(p, q):
     mass = host(p.prob(support))
     check_equivalent(mass.sum(axis=0), np.ones(p.batch_shape), rtol=1e-12)
     if q is not None:
-        other = host(q._beside(p).prob(support))
+        other = host(q._matched_to(p).prob(support))
         check_equivalent(chainprob.kl_divergence(p, q), special.rel_entr(mass, other).sum(0), 1e-10)
 
 

@@ -14,7 +14,6 @@ from scipy import optimize, stats
 from sklearn import datasets
 
 import chainprob
-import chainprob.distributions._multivariate_kl
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.functions import _linalg as L

@@ -9,7 +9,6 @@ import pytest
 
 import chainprob
 import chainprob.distributions as D
-import chainprob.distributions._multivariate_kl
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.testing import check_equivalent, check_grads, quick_grad_check

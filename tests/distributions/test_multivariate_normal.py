@@ -14,7 +14,7 @@ from sklearn import datasets
 
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.functions import _linalg as L
-from chainprob.functions._mvn import MVNLogProb
+from chainprob.functions._mvn.dense import MVNLogProb
 from chainprob.testing import check_equivalent, check_grads, quick_grad_check
 
 from support import host, leaf, slopes

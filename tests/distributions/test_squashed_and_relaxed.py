@@ -186,7 +186,9 @@ def test_tanh_normal_tails_and_kl():
     other = D.TanhNormal(-0.2, log_scale=0, low=-1, high=3)
     nodes, weights = special.roots_hermitenorm(20)
     x = 1 + 2 * np.tanh(0.3 + 0.5 * nodes)
-    average = np.average(host(dist.log_prob(x) - other._beside(dist).log_prob(x)), weights=weights)
+    average = np.average(
+        host(dist.log_prob(x) - other._matched_to(dist).log_prob(x)), weights=weights
+    )
     assert chainprob.kl_divergence(dist, other).item() == pytest.approx(average, rel=1e-9)
     with pytest.raises(NotImplementedError, match="equal bounds"):
         chainprob.kl_divergence(dist, D.TanhNormal(0, 1))

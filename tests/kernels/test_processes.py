@@ -21,9 +21,9 @@ def score(size=300_000):
     return found.sum()
 
 def count_compiles():
-    from chainprob.kernels import _machine_code
-    made, compile = [], _machine_code._compile
-    _machine_code._compile = lambda *args: made.append(args) or compile(*args)
+    from chainprob.kernels._llvm import machine_code
+    made, compile = [], machine_code._compile
+    machine_code._compile = lambda *args: made.append(args) or compile(*args)
     return made
 """
 REPORT = "made = count_compiles(); score(50_000); print(len(made))"

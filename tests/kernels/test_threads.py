@@ -6,7 +6,8 @@ import time
 import numpy as np
 import pytest
 
-from chainprob.kernels import _buffers, _threads
+from chainprob.kernels import _buffers
+from chainprob.kernels._llvm import threads
 
 FLOAT32 = np.dtype("float32")
 
@@ -14,24 +15,24 @@ FLOAT32 = np.dtype("float32")
 @pytest.mark.parametrize(("count", "parts"), [(1, 1), (100, 7), (5, 5)])
 def test_each_item_is_done_once(count, parts):
     done = []
-    _threads.in_parts(lambda start, stop: done.extend(range(start, stop)), count, parts)
+    threads.in_parts(lambda start, stop: done.extend(range(start, stop)), count, parts)
     assert sorted(done) == list(range(count))
 
 
-@pytest.mark.skipif(_threads.thread_count() < 2, reason="needs two threads")
+@pytest.mark.skipif(threads.thread_count() < 2, reason="needs two threads")
 def test_a_worker_wakes_for_each_job():
     meeting = threading.Barrier(2, timeout=60)
     for pause in 0, 0.1, 0:
         time.sleep(pause)
-        _threads.in_parts(lambda start, stop: meeting.wait(), 2, 2)
+        threads.in_parts(lambda start, stop: meeting.wait(), 2, 2)
     assert not meeting.broken
 
 
 def test_an_error_reaches_the_caller_and_leaves_the_pool_usable():
     with pytest.raises(ZeroDivisionError):
-        _threads.in_parts(lambda start, stop: 1 / (start - 3), 8, 8)
+        threads.in_parts(lambda start, stop: 1 / (start - 3), 8, 8)
     done = []
-    _threads.in_parts(lambda *_: _threads.in_parts(lambda *span: done.append(span), 2, 2), 3, 3)
+    threads.in_parts(lambda *_: threads.in_parts(lambda *span: done.append(span), 2, 2), 3, 3)
     assert sorted(done) == [(0, 1)] * 3 + [(1, 2)] * 3
 
 

@@ -87,7 +87,7 @@ DISTRIBUTIONS = {
         D.Dirichlet(variable(2, 3, 4)), T.StickBreaking().inv
     ),
     "folded": lambda: D.TransformedDistribution(normal(), T.Abs()),
-    "flow": lambda: moved_on(LINKS["Flow"]())(),
+    "flow": lambda: moved_on(LINKS["Flow"]()).forward(),
     "emissions with their own supports": lambda: D.HiddenMarkovModel(
         [0, 1], [[1, 0], [0, 1]], D.Uniform(variable(0, 1), 3), 3
     ),

@@ -12,13 +12,13 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob._arrays import module_of
+from chainprob._chainer_internals import new_variable
 from chainprob.functions._elementwise import _program_of, node_for
 from chainprob.functions._linalg import _stacks
-from chainprob.functions._linalg._fold import as_stack, fold_for, module_of
+from chainprob.functions._linalg._fold import as_stack, fold_for
 from chainprob.functions._linalg._node import MatrixNode, linear, sum_to
-from chainprob.kernels import Expr, Formula, formula, ops
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._run import run
+from chainprob.kernels import Expr, Formula, Shape, formula, ops, run
 
 
 def array_of(x: Any) -> Any:
@@ -114,7 +114,7 @@ def identity_like(x: Any) -> Any:
     """A constant identity for the last axis of ``x``: a Variable if that is one."""
     with _arrays.cuda.get_device_from_array(array_of(x)):
         identity = _stacks.identity_like(array_of(x))
-    return _arrays.new_variable(identity, False) if isinstance(x, Variable) else identity
+    return new_variable(identity, False) if isinstance(x, Variable) else identity
 
 
 def take(x: Any, indices: np.ndarray | slice, axis: int) -> Any:

@@ -8,8 +8,9 @@ import chainer
 import numpy as np
 from chainer.backends import cuda
 
+from chainprob._arrays import first_index, quietly_on
 from chainprob.functions._linalg import _stacks
-from chainprob.kernels._layout import Shape
+from chainprob.kernels import Shape
 
 
 def is_checked(array: Any, validate_args: bool | None) -> bool:
@@ -30,10 +31,10 @@ def require(ok: Any, what: str, matrices: Any, kind: str) -> None:
     ``kind`` is "symmetric", "positive definite", "lower triangular", "upper triangular" or
     "factor", which is lower triangular with a positive diagonal.
     """
-    ok = np.asarray(cuda.to_cpu(ok) if isinstance(ok, cuda.ndarray) else ok)
-    if ok.all():
+    with quietly_on(ok):
+        index = first_index(~ok.reshape(matrices.shape[:-2]))
+    if index is None:
         return
-    index = tuple(map(int, np.unravel_index(np.argmin(ok), matrices.shape[:-2])))
     with np.errstate(all="ignore"):
         fault, advice = _diagnose(cuda.to_cpu(matrices[index]), kind)
     place = f" at index {index} of the batch" if index else ""

@@ -13,7 +13,7 @@ from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _checks, _stacks
 from chainprob.functions._linalg._fold import as_stack, packed
 from chainprob.functions._linalg._node import MatrixNode, working_dtype
-from chainprob.kernels._run import cast
+from chainprob.kernels import cast
 
 
 def factorise(matrices: Any, reverse: bool = False, dtype: np.dtype | None = None) -> Any:

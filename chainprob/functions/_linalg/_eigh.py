@@ -12,8 +12,7 @@ from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _checks, _stacks
 from chainprob.functions._linalg._fold import as_stack
 from chainprob.functions._linalg._node import MatrixNode
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._run import cast
+from chainprob.kernels import Expr, cast, formula, ops
 
 
 @formula
@@ -37,7 +36,7 @@ class Eigh(MatrixNode):
         if _checks.is_checked(a, self.validate_args):
             _checks.require(ok, "eigh: a", cast(a, self.dtype), "symmetric")
         values, vectors = _stacks.eigh(_stacks.or_identity(_stacks.symmetric_part(stack), ok))
-        values, vectors = _stacks.spoiled(values, ok), _stacks.spoiled(vectors, ok)
+        values, vectors = _stacks.nan_unless(values, ok), _stacks.nan_unless(vectors, ok)
         return values.reshape(a.shape[:-1]), vectors.reshape(a.shape)
 
     def pullback(self, wanted: Any, inputs: Any, outputs: Any, upstream: Any) -> tuple[Any]:

@@ -9,12 +9,8 @@ from typing import Any
 import numpy as np
 from chainer.backends import cuda
 
-from chainprob.kernels import _buffers
-from chainprob.kernels._layout import Shape
-
-
-def module_of(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray | np.generic) else cuda.cupy
+from chainprob._arrays import module_of
+from chainprob.kernels import Shape, buffers
 
 
 def packed(array: Any) -> Any:
@@ -58,7 +54,7 @@ class Fold:
     def gather(self, vectors: Any, less: Any = None) -> Any:
         """A new contiguous stack of ``vectors - less``, made in one pass."""
         xp = module_of(vectors)
-        empty = _buffers.empty if xp is np else xp.empty
+        empty = buffers.empty if xp is np else xp.empty
         stack = empty((self.count, self.width, vectors.shape[-1]), vectors.dtype)
         if less is None:
             xp.copyto(self.unfold(stack), vectors)

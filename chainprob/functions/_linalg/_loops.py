@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from chainprob.kernels._loops import length, loop
+from chainprob.kernels import length, loop
 
 MAX_ARGUMENTS = 13  # those of gemm
 _TILE = 32

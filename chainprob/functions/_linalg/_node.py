@@ -9,13 +9,13 @@ import chainer
 import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays
+from chainprob import _arrays, kernels
+from chainprob._arrays import module_of
+from chainprob._chainer_internals import new_variable
+from chainprob.functions._arithmetic import as_dtype
 from chainprob.functions._elementwise import named
-from chainprob.functions._linalg._fold import module_of
 from chainprob.functions._node import Node
-from chainprob.kernels import _layout
-from chainprob.kernels._layout import Shape
-from chainprob.kernels._run import cast
+from chainprob.kernels import Shape, cast
 
 Map = Callable[[Any], Any]
 
@@ -45,15 +45,6 @@ def linear(name: str, function: Map, adjoint: Map, x: Any) -> Any:
     return function(x)
 
 
-def as_dtype(x: Any, dtype: Any) -> Any:
-    old, new = x.dtype, np.dtype(dtype)
-    if old == new:
-        return x
-    if isinstance(x, Variable) and old.kind != "f":
-        return Variable(cast(x.array, new), requires_grad=False)
-    return linear("Cast", lambda a: cast(a, new), lambda a: cast(a, old), x)
-
-
 def sum_to(x: Any, shape: Shape) -> Any:
     """Undo broadcasting, accumulating in float64."""
     full = x.shape
@@ -63,7 +54,7 @@ def sum_to(x: Any, shape: Shape) -> Any:
     def total(a: Any) -> Any:
         if a.size == np.prod(shape) and a.size:
             return a.reshape(shape)
-        return cast(_layout.sum_to(a, shape), a.dtype)
+        return cast(kernels.sum_to(a, shape), a.dtype)
 
     return linear("SumTo", total, lambda a: module_of(a).broadcast_to(a, full), x)
 
@@ -118,5 +109,5 @@ class MatrixNode(Node):
             }
         if not with_graph:
             force = chainer.utils.force_array
-            found = {i: _arrays.new_variable(force(array), False) for i, array in found.items()}
+            found = {i: new_variable(force(array), False) for i, array in found.items()}
         return [found.get(i) for i in indexes]

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from chainprob._arrays import module_of, surely
 from chainprob.functions._linalg import _blas
-from chainprob.functions._linalg._fold import module_of, packed
-from chainprob.kernels import _buffers
-from chainprob.kernels._run import use_compiled
+from chainprob.functions._linalg._fold import packed
+from chainprob.kernels import buffers, use_compiled
 
 # Up to these, the cost of entering LAPACK outweighs its speed.
 _SMALL_SIZE = 16
@@ -39,12 +39,7 @@ def identity_like(matrices: Any) -> Any:
     return module_of(matrices).eye(matrices.shape[-1], dtype=matrices.dtype)
 
 
-def surely(holds: Any) -> bool:
-    """Whether all are true. A GPU is not asked, because the answer would have to be waited for."""
-    return isinstance(holds, np.ndarray | np.generic) and bool(holds.all())
-
-
-def spoiled(array: Any, ok: Any) -> Any:
+def nan_unless(array: Any, ok: Any) -> Any:
     """``array`` with NaN in the members that are not ``ok``."""
     if surely(ok):
         return array
@@ -98,7 +93,7 @@ def cholesky(stack: Any, tolerance: float) -> Any:
         factorise = _cholesky_by_numpy if xp is np else _cholesky_by_cusolver
         factor, succeeded = factorise(or_identity(symmetric_part(stack), ok))
         ok = ok & succeeded
-    return spoiled(factor, ok & (diagonal_of(factor) > 0).all(axis=1))
+    return nan_unless(factor, ok & (diagonal_of(factor) > 0).all(axis=1))
 
 
 def _cholesky_by_numpy(stack: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -173,7 +168,7 @@ def _solve_by_numpy(lower: np.ndarray, rows: np.ndarray, transpose: bool) -> np.
         columns = np.linalg.solve(transposed(lower), transposed(rows))
     else:
         columns = np.linalg.solve(lower[:, ::-1, ::-1], transposed(rows)[:, ::-1])[:, ::-1]
-    return spoiled(packed(transposed(columns)), ok)
+    return nan_unless(packed(transposed(columns)), ok)
 
 
 def _solve_by_cublas(lower: Any, rows: Any, transpose: bool) -> Any:
@@ -234,7 +229,7 @@ def log_diagonal(lower: Any) -> Any:
         _blas.loops().log_diagonal(_side_of(lower), packed(lower), out)
         return out
     total = xp.log(diagonal_of(lower).astype(np.float64)).sum(axis=1)
-    return spoiled(total, xp.isfinite(total) & xp.isfinite(xp.tril(lower)).all(axis=(1, 2)))
+    return nan_unless(total, xp.isfinite(total) & xp.isfinite(xp.tril(lower)).all(axis=(1, 2)))
 
 
 @functools.lru_cache(maxsize=16)
@@ -261,7 +256,7 @@ def triangle_gradient(lower: Any, left: Any, right: Any, weight: Any) -> Any:
     """``tril(left' right) - diag(weight / diag(lower))``."""
     xp, (count, width, size) = module_of(lower), left.shape
     if xp is np and 0 < width * size * size <= _SMALL_SOLVE and use_compiled(lower.size):
-        out, arrays = _buffers.empty(lower.shape, lower.dtype), (lower, left, right, weight)
+        out, arrays = buffers.empty(lower.shape, lower.dtype), (lower, left, right, weight)
         _blas.loops().triangle_gradient(_side_of(lower), *map(packed, arrays), out)
         return out
     out = packed(xp.tril(multiply(transposed(left), right)))

@@ -9,12 +9,11 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, module_of
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _checks, _stacks
-from chainprob.functions._linalg._fold import module_of
 from chainprob.functions._linalg._node import MatrixNode, linear
-from chainprob.kernels._run import cast
+from chainprob.kernels import cast
 
 
 def symmetrize(a: ArrayLike) -> Variable:
@@ -82,7 +81,7 @@ class Congruence(MatrixNode):
         if _checks.is_checked(s, self.validate_args):
             _checks.require(ok, "congruence: s", cast(s, self.dtype), "symmetric")
         return (
-            la.symmetric_part(la.matmul(la.transposed(u), la.matmul(_stacks.spoiled(s, ok), u))),
+            la.symmetric_part(la.matmul(la.transposed(u), la.matmul(_stacks.nan_unless(s, ok), u))),
         )
 
     def pullback(self, wanted: Any, inputs: Any, outputs: Any, upstream: Any) -> tuple[Any, Any]:

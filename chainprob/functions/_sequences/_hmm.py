@@ -12,18 +12,17 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
-from chainprob.functions._arithmetic import minus, plus
+from chainprob._arrays import quietly_on
+from chainprob._chainer_internals import new_variable
+from chainprob.functions._arithmetic import as_dtype, kept_where, minus, plus
 from chainprob.functions._elementwise import node_for, sum_last
 from chainprob.functions._node import Node
 from chainprob.functions._sequences import _hmm_recursions as recursions
 from chainprob.functions._sequences import _steps
-from chainprob.functions._sequences._lanes import FLOAT64, INF, rows_of, scratch, table
 from chainprob.functions._sequences._linear import scan
-from chainprob.functions._sequences._steps import convert, kept_where, quietly_on
 from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape, sum_to
-from chainprob.kernels._run import cast
+from chainprob.kernels import FLOAT64, Expr, Shape, cast, formula, ops, sum_to
+from chainprob.kernels.recursions import INF, rows_of, scratch, table
 
 
 def _with_time(moves: Any) -> Any:
@@ -71,7 +70,7 @@ class HiddenMarkovLogProb(Node):
             self.first, moves = xp.exp(start), xp.exp(log_moves)
             start = xp.where(self.first < recursions.TINY, start, self.first)
             rows, evidence = rows_of(xp, batch, *self.shapes), table(evidence, 2)
-            # A bad row of transitions spoils its whole sequence, even the steps before it.
+            # A bad row of transitions makes its whole sequence NaN, even the steps before it.
             start, rows[:, 0] = start[rows[:, 0]], xp.arange(count)
             start += 0 * moves.sum(axis=(1, 2, 3))[rows[:, 1], None]
             ahead, filtered = scratch(xp, count, steps, k), scratch(xp, count, steps, k)
@@ -92,12 +91,12 @@ class HiddenMarkovLogProb(Node):
         if chainer.config.enable_backprop:
             found = self._differentiable_gradients(inputs, by_total, by_ahead)
             return [
-                convert(_steps.shrink(found[i], inputs[i].shape), inputs[i].dtype) for i in indexes
+                as_dtype(_steps.shrink(found[i], inputs[i].shape), inputs[i].dtype) for i in indexes
             ]
         with quietly_on(self.total) as xp:
             arrays = self._gradients(xp, by_total, by_ahead)
             arrays = [cast(arrays[i], inputs[i].dtype).reshape(inputs[i].shape) for i in indexes]
-        return [_arrays.new_variable(array, False) for array in arrays]
+        return [new_variable(array, False) for array in arrays]
 
     def _gradients(self, xp: Any, by_total: Any, by_ahead: Any) -> list[Any]:
         rows, moves, *rest = self.saved
@@ -136,7 +135,7 @@ class HiddenMarkovLogProb(Node):
         self, inputs: Sequence[Variable], by_total: Any, by_ahead: Any
     ) -> list[Variable]:
         """The same on Variables. This holds a K x K matrix for every step."""
-        start, moves, evidence = map(convert, inputs)
+        start, moves, evidence = (as_dtype(x, FLOAT64) for x in inputs)
         moves = _with_time(moves)
         if self.normalise:
             start, moves = log_softmax(start), log_softmax(moves)
@@ -158,8 +157,12 @@ class HiddenMarkovLogProb(Node):
         joint = plus(_steps.but_last(log_filtered), moves)
         origins = node_for(_share).over([joint, ahead[..., 1:, None, :]])
 
-        weight = zero if by_total is None else convert(by_total)[..., None, None, None]
-        pull = convert(zero, shape=filtered.shape) if by_ahead is None else by_ahead[..., None]
+        weight = zero if by_total is None else as_dtype(by_total, FLOAT64)[..., None, None, None]
+        pull = (
+            as_dtype(zero, FLOAT64, shape=filtered.shape)
+            if by_ahead is None
+            else by_ahead[..., None]
+        )
         direct = F.sum(_steps.but_first(pull), axis=-2, keepdims=True)
         seeds = _steps.joined((-direct, steps - 1), (weight, 1))
         terms = kept_where(plus(node_for(_scaled).over([seeds, filtered]), pull), usable[..., None])
@@ -184,7 +187,7 @@ def predict(start: Variable, moves: Variable, evidence: Variable) -> tuple[Varia
 
 def normalise(start: Variable, moves: Variable) -> tuple[Variable, Variable]:
     """Log-probabilities in float64, with a time axis on the transitions."""
-    return log_softmax(convert(start)), log_softmax(convert(_with_time(moves)))
+    return log_softmax(as_dtype(start, FLOAT64)), log_softmax(as_dtype(_with_time(moves), FLOAT64))
 
 
 def look_back(start: Variable, moves: Variable, evidence: Variable) -> Variable:
@@ -215,7 +218,7 @@ def best_path(
     flat_moves = F.reshape(moves, (*moves.shape[:-2], k * k))
     score = kept_where(_steps.picked(start, path[..., 0]), inside[..., 0])
     for scores, labels, counted in (flat_moves, pairs, inside[..., 1:]), (evidence, path, inside):
-        terms = kept_where(convert(_steps.picked(scores, labels)), counted)
+        terms = kept_where(as_dtype(_steps.picked(scores, labels), FLOAT64), counted)
         score = plus(score, sum_last(terms, 1))
     return path, score
 

@@ -11,7 +11,7 @@ negative number, so the sign tells the two forms apart.
 
 from typing import Any
 
-from chainprob.functions._sequences._lanes import INF, exp, log, rarely, recursion, where
+from chainprob.kernels.recursions import INF, exp, log, rarely, recursion, where
 
 # Normalising by at least TINY magnifies what underflowed to 1e-208, which is nothing beside TINY.
 TINY = 1e-100

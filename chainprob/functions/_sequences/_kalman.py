@@ -12,26 +12,24 @@ from typing import Any, NamedTuple
 
 from chainer import Variable
 
-from chainprob.functions._arithmetic import minus, plus
+from chainprob._arrays import quietly_on
+from chainprob.functions._arithmetic import as_dtype, kept_where, minus, plus
 from chainprob.functions._elementwise import node_for
 from chainprob.functions._linalg import cholesky, solve_triangular
 from chainprob.functions._node import Node
-from chainprob.functions._sequences._kalman_arrays import Covariances, spoiler, with_time
+from chainprob.functions._sequences._kalman_arrays import Covariances, nan_if_invalid, with_time
 from chainprob.functions._sequences._kalman_recursions import LOG_SQRT_2PI
 from chainprob.functions._sequences._linear import scan
 from chainprob.functions._sequences._steps import (
     but_first,
     but_last,
-    convert,
     flipped,
     joined,
-    kept_where,
     product,
-    quietly_on,
     sandwich,
     shrink,
 )
-from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels import FLOAT64, Expr, formula, ops
 
 
 class System(NamedTuple):
@@ -51,13 +49,13 @@ class System(NamedTuple):
 
     def prepared(self) -> System:
         """In float64, as matrices with a time axis, and with each root cut to its triangle."""
-        loc, root, A, drift, root_Q, C, offset, root_R = map(convert, self)
+        loc, root, A, drift, root_Q, C, offset, root_R = (as_dtype(x, FLOAT64) for x in self)
         drift, offset = (with_time(vector, 1)[..., None] for vector in (drift, offset))
         A, root_Q, C, root_R = (with_time(matrix, 2) for matrix in (A, root_Q, C, root_R))
         root, root_Q, root_R = map(_triangle, (root[..., None, :, :], root_Q, root_R))
         return System(loc[..., None, :, None], root, A, drift, root_Q, C, offset, root_R)
 
-    def spoiler(self) -> Any:
+    def nan_if_invalid(self) -> Any:
         """For a prepared system, NaN where any parameter is bad and else 0: (..., 1, 1, 1)."""
         with quietly_on(self.A.array):
             return sum((0 * x.array).sum(axis=(-3, -2, -1), keepdims=True) for x in self)
@@ -71,7 +69,7 @@ def _identity(like: Variable) -> Variable:
 def _triangle(root: Variable) -> Variable:
     with quietly_on(root.array) as xp:
         lower = xp.tril(xp.ones(root.shape[-2:], bool))
-        return plus(kept_where(root, lower), spoiler(xp, xp.tril(root.array)))
+        return plus(kept_where(root, lower), nan_if_invalid(xp, xp.tril(root.array)))
 
 
 def square(root: Variable) -> Variable:
@@ -173,18 +171,18 @@ class Filter:
     """The forward pass of a prepared system over ``x`` (..., T, m).
 
     Data that are not finite count as 0, so that no gradient of another sequence meets them.
-    ``spoiled`` is NaN from such a step on, and 0 before it.
+    ``nan_from_fault`` is NaN from such a step on, and 0 before it.
     """
 
     def __init__(self, system: System, x: Variable, seen: Any) -> None:
         self.system, self.seen, self.steps = system, seen, x.shape[-2]
-        x = x if x.dtype.kind == "f" else convert(x)
-        x = convert(kept_where(x, None if seen is None else seen[..., None]))[..., None]
+        x = x if x.dtype.kind == "f" else as_dtype(x, FLOAT64)
+        x = as_dtype(kept_where(x, None if seen is None else seen[..., None]), FLOAT64)[..., None]
         with quietly_on(x.array) as xp:
             finite = xp.isfinite(x.array)
             self.impossible = xp.asarray(xp.isinf(x.array).any(axis=(-3, -2, -1)))
             faults = xp.where(finite.all(axis=-2, keepdims=True), 0.0, math.nan)
-            self.spoiled = xp.cumsum(faults, axis=-3) + system.spoiler()
+            self.nan_from_fault = xp.cumsum(faults, axis=-3) + system.nan_if_invalid()
         x = minus(kept_where(x, finite), system.offset)
         self.ahead, self.step = _, step = predict_covariances(system, self.steps, seen)
         pushes = plus(product(system.A, but_last(product(step.gain, x))), system.drift)

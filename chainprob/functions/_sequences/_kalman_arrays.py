@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from chainprob.functions._sequences import _kalman_recursions as recursions
-from chainprob.functions._sequences._lanes import FLOAT64, INF, rows_of, table
-from chainprob.kernels._layout import Shape, sum_to
-from chainprob.kernels._run import cast
+from chainprob.kernels import FLOAT64, Shape, cast, sum_to
+from chainprob.kernels.recursions import INF, rows_of, table
 
 
 def with_time(x: Any, ndim: int) -> Any:
@@ -19,7 +18,7 @@ def with_time(x: Any, ndim: int) -> Any:
     return x[None] if x.ndim == ndim else x
 
 
-def spoiler(xp: Any, lower: Any) -> Any:
+def nan_if_invalid(xp: Any, lower: Any) -> Any:
     """NaN for each lower triangle that is not a Cholesky factor, else 0, shaped (..., 1, 1)."""
     positive = (lower.diagonal(0, -2, -1) > 0).all(axis=-1)
     return xp.where(positive, 0 * lower.sum(axis=(-2, -1)), math.nan)[..., None, None]
@@ -75,7 +74,7 @@ class Likelihood:
         drift, offset = with_time(drift, 1), with_time(offset, 1)
         self.shapes = [v.shape for v in (loc, root, A, drift, root_Q, C, offset, root_R, x)]
         self.roots = [xp.tril(cast(factor, FLOAT64)) for factor in (root, root_Q, root_R)]
-        first, Q, R = (xp.matmul(L, L.swapaxes(-1, -2)) + spoiler(xp, L) for L in self.roots)
+        first, Q, R = (xp.matmul(L, L.swapaxes(-1, -2)) + nan_if_invalid(xp, L) for L in self.roots)
         steps, (m, n) = x.shape[-2], C.shape[-2:]
         self.shared = shared = Covariances(xp, (first, A, Q, C, R), seen, steps)
 

@@ -10,13 +10,14 @@ import chainer.functions as F
 from chainer import Variable
 
 from chainprob import _arrays
-from chainprob.functions._arithmetic import plus
+from chainprob._arrays import quietly_on
+from chainprob._chainer_internals import new_variable
+from chainprob.functions._arithmetic import as_dtype, kept_where, plus
 from chainprob.functions._node import Node
 from chainprob.functions._sequences._kalman import Filter, System
 from chainprob.functions._sequences._kalman_arrays import Likelihood
-from chainprob.functions._sequences._lanes import FLOAT64, INF
-from chainprob.functions._sequences._steps import convert, kept_where, quietly_on
-from chainprob.kernels._run import cast
+from chainprob.kernels import FLOAT64, cast
+from chainprob.kernels.recursions import INF
 
 
 class KalmanLogProb(Node):
@@ -54,7 +55,7 @@ class KalmanLogProb(Node):
             with quietly_on(upstream[0].array) as xp:
                 arrays = self.found.gradients(xp, cast(upstream[0].array, FLOAT64))
                 arrays = [cast(arrays[i], inputs[i].dtype).reshape(inputs[i].shape) for i in wanted]
-            found = [_arrays.new_variable(array, False) for array in arrays]
+            found = [new_variable(array, False) for array in arrays]
         gradients = dict(zip(wanted, found, strict=True))
         return [gradients.get(index) for index in indexes]
 
@@ -67,7 +68,7 @@ class KalmanLogProb(Node):
         with quietly_on(upstream.array) as xp:
             total = self.found.total.reshape(self.found.batch)
             possible = xp.asarray(total != -INF)
-            spoiled = xp.where((total != total) & (upstream.array != 0), total, 0)
-        weight = plus(kept_where(convert(upstream), possible), spoiled)
+            faults = xp.where((total != total) & (upstream.array != 0), total, 0)
+        weight = plus(kept_where(as_dtype(upstream, FLOAT64), possible), faults)
         targets = [fresh[index] for index in wanted]
         return chainer.grad([log_prob], targets, [weight], enable_double_backprop=True)

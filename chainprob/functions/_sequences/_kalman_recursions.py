@@ -11,7 +11,7 @@ is 0, which makes every other formula skip it.
 
 from typing import Any
 
-from chainprob.functions._sequences._lanes import INF, grid, log, recursion, sqrt, where
+from chainprob.kernels.recursions import INF, grid, log, recursion, sqrt, where
 
 LOG_SQRT_2PI = 0.9189385332046727
 

@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 from chainer import Variable
 
+from chainprob._arrays import quietly_on
 from chainprob.functions._arithmetic import plus
 from chainprob.functions._node import Node
-from chainprob.functions._sequences._lanes import grid, recursion, rows_of, table
-from chainprob.functions._sequences._steps import (
-    but_first,
-    but_last,
-    flipped,
-    product,
-    quietly_on,
-    shrink,
-)
+from chainprob.functions._sequences._steps import but_first, but_last, flipped, product, shrink
+from chainprob.kernels.recursions import grid, recursion, rows_of, table
 
 
 @recursion

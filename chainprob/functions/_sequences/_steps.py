@@ -2,55 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import chainer
 import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
+from chainprob._arrays import quietly_on
 from chainprob.functions._categorical import Labels, Pick
-from chainprob.functions._elementwise import node_for
 from chainprob.functions._node import Node
-from chainprob.functions._sequences._lanes import FLOAT64
-from chainprob.kernels import Expr, formula, ops
-from chainprob.kernels._layout import Shape
-
-
-@contextlib.contextmanager
-def quietly_on(array: Any) -> Iterator[Any]:
-    """Work on the device of ``array``, with no warnings. Yields its array module."""
-    with np.errstate(all="ignore"), chainer.backends.cuda.get_device_from_array(array):
-        yield np if isinstance(array, np.ndarray) else chainer.backends.cuda.cupy
-
-
-@formula
-def _converted(x: Expr) -> Expr:
-    return x
-
-
-@formula
-def _kept_where(x: Expr, keep: Expr, otherwise: Expr) -> Expr:
-    return ops.where(keep != 0, x, otherwise)
-
-
-def convert(x: Variable, dtype: np.dtype = FLOAT64, shape: Shape = ()) -> Variable:
-    """``x`` in ``dtype`` and broadcast to ``shape``, with no warning on overflow."""
-    if x.dtype == dtype and (not shape or x.shape == shape):
-        return x
-    return node_for(_converted).over([x], shape, dtype=dtype)
-
-
-def kept_where(x: Variable, keep: Any, otherwise: Any = None) -> Variable:
-    """``x`` where ``keep`` is true, and ``otherwise`` or 0 elsewhere, even in place of NaN."""
-    if keep is None:
-        return x
-    if otherwise is None:
-        with quietly_on(keep) as xp:
-            otherwise = xp.zeros((), x.dtype)
-    return node_for(_kept_where).over([x, keep, otherwise], dtype=x.dtype)
+from chainprob.kernels import Shape
 
 
 def shrink(x: Variable, shape: Shape) -> Variable:

@@ -13,12 +13,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from chainprob.kernels import _machine_code, _threads
-from chainprob.kernels._control_flow import I1, I64, counting, define, lesser, variable, word_at
 from chainprob.kernels._indexed._source import lowered, sizes_of
 from chainprob.kernels._indexed._vectorise import Vectoriser
-from chainprob.kernels._objects import data_of, item_of, length_of
-from chainprob.kernels._simd import Vectors, scalar_type
+from chainprob.kernels._llvm import machine_code, threads
+from chainprob.kernels._llvm.builder import (
+    I1,
+    I64,
+    counting,
+    data_of,
+    define,
+    item_of,
+    length_of,
+    lesser,
+    variable,
+    word_at,
+)
+from chainprob.kernels._llvm.simd import Vectors, scalar_type
 
 Kinds = Sequence[tuple[np.dtype, int]]
 """Each array's dtype and number of axes."""
@@ -198,22 +208,10 @@ def _write(
 
 
 @functools.cache
-def _translator() -> str:
-    """All that shapes the machine code, besides the loop and what ``_machine_code`` knows of."""
-    here = Path(__file__).parent
-    files = [
-        *sorted(here.glob("*.py")),
-        here.with_name("_elementary.py"),
-        here.with_name("_coefficients.py"),
-    ]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
-
-
-@functools.cache
 def _compiled(function: Any, kinds: Kinds, fixed: tuple[tuple[str, int], ...]) -> int:
     source = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()
-    return _machine_code.address_of(
-        repr((function.__name__, source, kinds, fixed, _translator())),
+    return machine_code.address_of(
+        repr((function.__name__, source, kinds, fixed)),
         lambda module, name: _write(module, name, function, kinds, dict(fixed)),
         scalar=True,
     )
@@ -234,4 +232,4 @@ def run(
     kinds = tuple([(x.dtype, x.ndim) for x in arrays])
     code = _compiled(function, kinds, tuple(sizes.items()) if specialise else ())
     numbers = array.array("q", [count, parts, *[sizes[name] for name in sizes_of(function)]])
-    _threads.share(code, numbers.buffer_info()[0], id(arrays), parts)
+    threads.share(code, numbers.buffer_info()[0], id(arrays), parts)

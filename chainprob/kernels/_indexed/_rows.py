@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from chainprob.kernels import _expr as e
-from chainprob.kernels._control_flow import I1
-from chainprob.kernels._program import Program
-from chainprob.kernels._simd import Vectors
+from chainprob.kernels._layout import FLOAT64
+from chainprob.kernels._llvm.builder import I1
+from chainprob.kernels._llvm.simd import Vectors
+from chainprob.kernels._trace import expr as e
+from chainprob.kernels._trace.program import Program
 
-_FLOAT64 = np.dtype(np.float64)
 _CHAINS = 2  # independent sums, so that a multiply-add need not wait for the last
 
 
@@ -26,7 +26,7 @@ class _Operands:
 
     def __init__(self, writer: Any, nodes: Sequence[Any], length: int) -> None:
         self.writer, self.nodes = writer, nodes
-        self.b, self.v = writer.b, Vectors(writer.b, _FLOAT64, length)
+        self.b, self.v = writer.b, Vectors(writer.b, FLOAT64, length)
 
     def element(self, slot: int, *last: int) -> ir.Value:
         array, *leading = self.nodes[slot].elts
@@ -51,7 +51,7 @@ def _operation(length: int, write: Callable[[_Operands], list[Any]]) -> Any:
 
 def elementwise(length: int, program: Program, reductions: Sequence[e.Op]) -> Any:
     """Takes the inputs, then a row for each output but the last few, which it reduces."""
-    lowered = program.lower((), _FLOAT64, _FLOAT64)
+    lowered = program.lower((), FLOAT64, FLOAT64)
     stored = len(program.outputs) - len(reductions)
 
     def write(operands: _Operands) -> list[Any]:

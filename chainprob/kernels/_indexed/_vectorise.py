@@ -12,9 +12,9 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from chainprob.kernels import Expr, ops
-from chainprob.kernels import _expr as e
 from chainprob.kernels._indexed import _rows
-from chainprob.kernels._program import Program
+from chainprob.kernels._trace import expr as e
+from chainprob.kernels._trace.program import Program
 
 _LENGTHS = range(8, 65)
 _OPERATORS: dict[type, Any] = {

@@ -1,0 +1,103 @@
+"""The base of the families that are a scaled Gamma draw."""
+
+from chainer import Variable
+
+from chainprob import constraints
+from chainprob._kl import register_kl
+from chainprob._random import Noise
+from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.functions import log_of_draw
+from chainprob.kernels import (
+    Expr,
+    Shape,
+    digamma_excess,
+    gamma_divergence,
+    gamma_entropy,
+    in_float64,
+    log_gamma_cdf,
+    log_gamma_density,
+    log_gamma_draw,
+    log_gamma_quantile,
+    log_gamma_sf,
+    ops,
+)
+
+
+def slope_by_shape(k: Expr, y: Expr, log_y: Expr) -> Expr:
+    """``log(y) - digamma(k)``, where ``log_y`` stands in for a ``y`` that underflows."""
+    log_share = ops.rarely(~(y > 1e-30), log_y - ops.log(k), ops.log_ratio(y, k))
+    return log_share - digamma_excess(k)
+
+
+class GammaBase(Scalar):
+    """A subclass offers ``_shape`` and ``_scale`` in terms of its own parameters."""
+
+    domain = constraints.nonnegative
+    support = "positive"
+
+    @fused
+    def log_prob(self: Traced, x: Expr) -> Expr:
+        y, log_y = x / self._scale, ops.log_ratio(x, self._scale)
+        return log_gamma_density(self._shape, y, log_y) - ops.log(self._scale)
+
+    @log_prob.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        return self._log_prob_partials(x)
+
+    def _log_prob_slopes(self: Traced, x: Expr) -> tuple[Expr, Expr, Expr]:
+        """The derivatives by shape, scale and ``x``."""
+        k, scale = self._shape, self._scale
+        y = x / scale
+        by_k = ops.where(x == 0, 0, slope_by_shape(k, y, ops.log_ratio(x, scale)))
+        return by_k, (y - k) / scale, ops.quotient(k - 1, x) - 1 / scale
+
+    @fused
+    def log_cdf(self: Traced, x: Expr) -> Expr:
+        return log_gamma_cdf(self._shape, ops.log_ratio(x, self._scale))
+
+    @fused
+    def log_survival_function(self: Traced, x: Expr) -> Expr:
+        return log_gamma_sf(self._shape, ops.log_ratio(x, self._scale))
+
+    @fused
+    def icdf(self: Traced, x: Expr) -> Expr:
+        return self._scale * ops.exp(log_gamma_quantile(self._shape, x, 1 - x))
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        return self._shape * self._scale
+
+    @fused_property
+    def stddev(self: Traced) -> Expr:
+        return ops.sqrt(self._shape) * self._scale
+
+    @fused_property
+    def mode(self: Traced) -> Expr:
+        return ops.maximum(self._shape - 1, 0) * self._scale
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        return gamma_entropy(self._shape) + ops.log(self._scale)
+
+    @property
+    def _mean_log(self: Traced) -> Expr:
+        return ops.digamma(self._shape) + ops.log(self._scale)
+
+    def _log_mgf(self: Traced, t: Expr) -> Expr:
+        return -self._shape * ops.log1p(-self._scale * t)
+
+    @fused
+    def _from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
+        t = log_gamma_draw(self._shape, log_of_draw(self._shape, boosted, uniform))
+        return self._inside(self._scale * ops.exp(t))
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        return self._from_noise(*noise.boosted_gamma(self._array_of("_shape"), shape))
+
+
+@register_kl(GammaBase, GammaBase)
+@fused_kl
+def _kl(p: Traced, q: Traced) -> Expr:
+    ratio = in_float64(p._scale) / q._scale
+    return gamma_divergence(p._shape, q._shape, ratio, ops.log_ratio(p._scale, q._scale))

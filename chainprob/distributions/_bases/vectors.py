@@ -1,0 +1,51 @@
+"""What the families of vectors share."""
+
+from typing import Any
+
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob.distributions._core.parametric import Parametric
+from chainprob.functions import node_for
+from chainprob.kernels import INF, NAN, Expr, Formula, ops, row_sum
+
+
+def column(x: Variable) -> Variable:
+    return F.reshape(x, (*x.shape, 1))
+
+
+class OverClasses(Parametric):
+    """A family whose event has one entry for each class."""
+
+    def _class_share(self) -> Variable:
+        """Each class's share of a term that belongs to the whole row."""
+        return _arrays.constant(np.array(1 / self.event_shape[0]), self._parameters.device)
+
+    def _each(self, rule: Formula, *operands: Any, summed: int = 0) -> Variable:
+        shape = self._batch_shape + self.event_shape
+        return node_for(rule).over(operands, shape, summed, self._parameters.dtype)
+
+    def _each_pair(self, rule: Formula, weight: Variable, *columns: Any) -> Variable:
+        """Apply ``rule(weight_i, weight_j, i == j, *columns)`` to every pair of classes."""
+        (size,) = self.event_shape
+        same = _arrays.constant(np.eye(size, dtype=bool), self._parameters.device)
+        operands = column(weight), weight[..., None, :], same, *(c[..., None] for c in columns)
+        return node_for(rule).over(operands, (*self._batch_shape, size, size))
+
+
+def total_if(valid: Expr, x: Expr) -> Expr:
+    """A row's sum: NaN if it holds NaN, else infinite if an entry is not valid."""
+    return row_sum(ops.rarely(~valid, ops.where(x == x, INF, x), x))
+
+
+def penalty_unless(valid: Expr, total: Expr) -> Expr:
+    """To add to a row's log-probability: 0 if it is valid, NaN for NaN data, else -inf."""
+    return ops.where(valid, 0, ops.where(total == total, -INF, NAN))
+
+
+def penalised(value: Expr, penalty: Expr, parameter_check: Expr) -> Expr:
+    """Apply a row's penalty, with no gradient, unless the parameters are NaN."""
+    impossible = (penalty == -INF) & (parameter_check == parameter_check)
+    return ops.rarely(impossible, -INF, value * (1 + penalty))

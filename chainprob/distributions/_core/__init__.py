@@ -1,0 +1,1 @@
+"""How a class declares parameters, and how its methods become kernels."""

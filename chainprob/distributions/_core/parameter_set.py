@@ -1,0 +1,180 @@
+"""The parameters of one distribution: as given, and as Variables that agree in dtype and device."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Container, Mapping
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays
+from chainprob._arrays import Given, Literal, at_index, first_index, quietly_on
+from chainprob._cache import Holder
+from chainprob._chainer_internals import array_of
+from chainprob._distribution import summarise
+from chainprob.constraints import Constraint, pass_together
+from chainprob.kernels import Shape
+
+Selection = tuple[Shape, tuple[Any, ...]]
+
+
+class ParameterSet(Holder):
+    """Keeps what the user gave, and converts, moves and indexes it only on demand.
+
+    That is how a distribution built once, and its slices, follow the Parameters they came from.
+    """
+
+    def __init__(
+        self,
+        owner: str,
+        given: dict[str, Given],
+        event_ndims: Mapping[str, int],
+        counts: Container[str] = (),
+        dtype: np.dtype | None = None,
+    ) -> None:
+        self.owner, self.given, self.event_ndims = owner, given, event_ndims
+        self.counts = counts
+        self.selections: tuple[Selection, ...] = ()
+        self._fallback = dtype, _arrays.CPU
+        self._resolve()
+        self._fallback = dtype or self.dtype, _arrays.CPU
+
+    def _is_ready(self) -> bool:
+        """Whether all are NumPy Variables of one float dtype, with nothing to convert."""
+        arrays = [array_of(x) for x in self.given.values() if isinstance(x, Variable)]
+        if not arrays or len(arrays) < len(self.given) or self.counts:
+            return False
+        dtype = getattr(arrays[0], "dtype", None)
+        for array in arrays:
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                return False
+        self.dtype, self._resolved_from = arrays[0].dtype, arrays
+        return self.dtype.kind == "f"
+
+    def _resolve(self) -> None:
+        self._variables: dict[str, Any]
+        if self._is_ready():
+            self.has_own_dtype = self.has_own_device = True
+            self._device, self._variables = _arrays.CPU, self.given
+            return
+        dtype = _arrays.common_dtype(self.owner, self.given)
+        device = _arrays.common_device(self.owner, self.given)
+        self.has_own_dtype, self.has_own_device = dtype is not None, device is not None
+        self.dtype = dtype or self._fallback[0] or _arrays.default_dtype(self.given)
+        self._device = device or self._fallback[1]
+        self._variables = {
+            name: _arrays.as_float(value, self._dtype_of(name), self._device)
+            for name, value in self.given.items()
+        }
+        self._resolved_from = [value.array for value in self.given.values()]
+
+    def _dtype_of(self, name: str) -> np.dtype:
+        # A count keeps every digit: float16 cannot even hold 2049.
+        return np.dtype(np.float64) if name in self.counts else self.dtype
+
+    def forget(self) -> None:
+        self._resolve()
+
+    def _refresh(self) -> None:
+        for value, array in zip(self.given.values(), self._resolved_from, strict=True):
+            # to_device replaces a Parameter's array.
+            if not isinstance(value, Literal) and array_of(value) is not array:
+                self._resolve()
+                return
+
+    @property
+    def device(self) -> Any:
+        self._refresh()
+        return self._device
+
+    def variables(self) -> dict[str, Variable]:
+        self._refresh()
+        if not self.selections:
+            return self._variables
+        return {name: self._select(name, value) for name, value in self._variables.items()}
+
+    def _select(self, name: str, value: Variable) -> Variable:
+        ndim = self.event_ndims[name]
+        if value.ndim == ndim:
+            return value
+        event = value.shape[value.ndim - ndim :]
+        for shape, index in self.selections:
+            value = F.broadcast_to(value, shape + event)[(*index, *[slice(None)] * ndim)]
+        return value
+
+    def batch_shape(self) -> Shape:
+        given = [value.shape for value in self.given.values()]
+        if len(set(given)) == 1 and not any(self.event_ndims.values()):
+            return given[0]
+        shapes = {}
+        for name, value in self.given.items():
+            kept = len(value.shape) - self.event_ndims[name]
+            if kept < 0:
+                raise ValueError(
+                    f"{self.owner}: {name} needs at least {self.event_ndims[name]} axes, "
+                    f"but has shape {value.shape}"
+                )
+            label = name if kept == len(value.shape) else f"{name} {value.shape} with batch"
+            shapes[label] = value.shape[:kept]
+        return _arrays.broadcast_shape(self.owner, shapes)
+
+    def selecting(self, shape: Shape, index: tuple[Any, ...]) -> ParameterSet:
+        other = copy.copy(self)
+        other.selections = (*self.selections, (shape, index))
+        return other
+
+    def adopting(self, dtype: np.dtype, device: Any) -> ParameterSet:
+        """These parameters, with ``dtype`` and ``device`` wherever no array of theirs decides."""
+        same_dtype = self.has_own_dtype or dtype == self.dtype
+        if same_dtype and (self.has_own_device or device == self.device):
+            return self
+        other = copy.copy(self)
+        other._fallback = dtype, device
+        other._resolve()
+        return other
+
+    def validate(self, constraints: Mapping[str, Constraint]) -> None:
+        arrays = {name: array_of(value) for name, value in self._variables.items()}
+        if arrays and pass_together([constraints[name] for name in arrays], list(arrays.values())):
+            return
+        for name, array in arrays.items():
+            with _arrays.on_device_of(array):
+                if not constraints[name].holds_everywhere(array):
+                    raise ValueError(
+                        f"{self.owner}: {describe_violation(name, array, constraints[name])}"
+                    )
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain containers only: this is a stored format."""
+        values = {
+            name: value.array if isinstance(value, Literal) else value
+            for name, value in self.given.items()
+        }
+        return {"values": values, "dtype": self.dtype.name, "selections": self.selections}
+
+    @classmethod
+    def from_state(
+        cls,
+        owner: str,
+        state: dict[str, Any],
+        event_ndims: Mapping[str, int],
+        counts: Container[str],
+    ) -> ParameterSet:
+        given = {
+            name: value if isinstance(value, Variable) else Literal(value)
+            for name, value in state["values"].items()
+        }
+        restored = cls(owner, given, event_ndims, counts, np.dtype(state["dtype"]))
+        restored.selections = state["selections"]
+        return restored
+
+
+def describe_violation(name: str, array: Any, constraint: Constraint) -> str:
+    with quietly_on(array):
+        index = first_index(~constraint.holds(array)) or ()
+    found = summarise(np.asarray(chainer.backends.cuda.to_cpu(array)[index]))
+    return f"{name} must hold {constraint}, but is {found}{at_index(index)}"

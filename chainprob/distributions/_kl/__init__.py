@@ -1,0 +1,1 @@
+"""KL rules that belong to no one family."""

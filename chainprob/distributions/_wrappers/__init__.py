@@ -1,0 +1,1 @@
+"""What the distributions that are made of other distributions share."""

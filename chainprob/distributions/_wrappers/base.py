@@ -1,0 +1,216 @@
+"""The base of distributions that are built from others, their parts."""
+
+from __future__ import annotations
+
+import copy
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer import Variable
+
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike, quietly_on
+from chainprob._batch_view import BatchView
+from chainprob._distribution import Distribution, draw, require_distribution, summarise
+from chainprob.distributions._core.parameter_set import ParameterSet
+from chainprob.distributions._core.parametric import Parametric
+from chainprob.distributions._foreign import Adopted, adopted, first_array
+from chainprob.distributions.independent import Independent
+from chainprob.functions import as_dtype, node_for
+from chainprob.kernels import FLOAT64, Expr, Shape, formula
+
+
+def arrays_in(part: Any, name: str) -> dict[str, Variable]:
+    """The arrays that fix a part's dtype and device. Plain numbers do not."""
+    while isinstance(part, Independent | BatchView | Adopted):
+        part = part.distribution if isinstance(part, Independent) else part.base
+    held = getattr(part, "_parameters", None)
+    if not isinstance(held, ParameterSet):
+        found = first_array(part)
+        return {} if found is None else {name: found}
+    arrays = {f"{name}.{key}": v for key, v in held.given.items() if isinstance(v, Variable)}
+    for key, inner in getattr(part, "_parts", {}).items():
+        arrays |= arrays_in(inner, f"{name}.{key}")
+    if not arrays and held.has_own_device:  # it keeps its arrays in some other way
+        found = first_array(part)
+        return {} if found is None else {name: found}
+    return arrays
+
+
+class _BesideParts(ParameterSet):
+    """Parameters whose dtype and device the arrays of the parts decide too."""
+
+    def __init__(self, own: ParameterSet, parts: Mapping[str, Any]) -> None:
+        arrays: dict[str, Variable] = {}
+        dtypes = [own.dtype] if own.given else []
+        for name, part in parts.items():
+            arrays |= arrays_in(part, name)
+            if isinstance(held := getattr(part, "_parameters", None), ParameterSet):
+                dtypes.append(held.dtype)
+        # A read-only view, which caches do not search: they reach these through the parts.
+        self._anchors = types.MappingProxyType(arrays)
+        dtype = max(dtypes, default=own.dtype)
+        super().__init__(own.owner, own.given, own.event_ndims, own.counts, dtype)
+        self.selections = own.selections
+
+    def _resolve(self) -> None:
+        arrays = {**self._anchors, **self.given}
+        dtype = _arrays.common_dtype(self.owner, arrays)
+        device = _arrays.common_device(self.owner, arrays)
+        self._fallback = dtype or self._fallback[0], device or self._fallback[1]
+        super()._resolve()
+        self.has_own_dtype, self.has_own_device = dtype is not None, device is not None
+        self._seen = types.MappingProxyType({k: v.array for k, v in self._anchors.items()})
+
+    def _refresh(self) -> None:
+        if any(self._anchors[name].array is not array for name, array in self._seen.items()):
+            self._resolve()
+        super()._refresh()
+
+
+class Wrapper(Parametric):
+    """Joins parts and parameters into one batch, with one dtype and device."""
+
+    def __init__(
+        self,
+        parts: Mapping[str, Any],
+        parameters: Mapping[str, ArrayLike],
+        validate_args: bool | None,
+    ) -> None:
+        owner = type(self).__name__
+        for name, part in parts.items():
+            require_distribution(owner, name, part)
+        self._parts = {name: adopted(part) for name, part in parts.items()}
+        self._validate_args = validate_args
+        super().__init__(parameters, False)
+        self._parameters = _BesideParts(self._parameters, self._parts)
+        shapes = {name: value.shape for name, value in self._parameters.given.items()}
+        for name, part in self._parts.items():
+            shape = part.batch_shape
+            shapes[f"{name} with batch"] = shape[: len(shape) - self._inner_axes(name)]
+        self._batch_shape = _arrays.broadcast_shape(owner, shapes)
+        if self._checks_values:
+            self._validate()
+
+    @property
+    def _checks_values(self) -> bool:
+        if self._validate_args is None:  # on a GPU the check would wait for the device
+            return self._parameters.device is _arrays.CPU or chainer.is_debug()
+        return self._validate_args
+
+    def _inner_axes(self, name: str) -> int:
+        """How many of a part's last batch axes are not among this distribution's."""
+        return 0
+
+    def _part(self, name: str) -> Any:
+        """A part that follows the library's rules, with its plain numbers matched to the rest."""
+        part = self._parts[name]
+        return part._matched_to(self) if hasattr(part, "_matched_to") else part
+
+    def _as_given(self, name: str) -> Any:
+        part = self._part(name)
+        return part.base if isinstance(part, Adopted) else part
+
+    def _spread(self, name: str) -> Any:
+        """A part with a member of its own for each of this distribution's."""
+        part = self._part(name)
+        inner = part.batch_shape[len(part.batch_shape) - self._inner_axes(name) :]
+        shape = self._batch_shape + inner
+        return part if part.batch_shape == shape else part.expand(shape)
+
+    def _draw_from(self, name: str, n: int, rng: Any) -> Variable:
+        return draw(self._spread(name), (n,), rng)
+
+    def _read_data(self, x: ArrayLike, method: str) -> tuple[Any, Variable]:
+        """Also checks the shape, so that an error speaks of this class and not of a part."""
+        owner, event = f"{type(self).__name__}.{method}", self.event_shape
+        d, x = super()._read_data(x, method)
+        if self._parameters.has_own_device and d is not self:
+            _arrays.common_device(owner, {**arrays_in(self, "its"), "x": x})
+        name = "batch and event shape" if event else "batch shape"
+        _arrays.broadcast_shape(owner, {"x": x.shape, name: self._batch_shape + event})
+        return d, x
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self._parameters.dtype
+
+    @property
+    def _rounded_to(self) -> np.dtype:
+        """The dtype that the parameters had before any widening."""
+        return vars(self).get("_narrow_dtype", self._dtype)
+
+    @property
+    def params(self) -> dict[str, Variable]:
+        """Its own parameters, and those of each part as ``"part.name"``."""
+        found = dict(self._parameters.variables())
+        for name in self._parts:
+            found |= {f"{name}.{key}": v for key, v in self._as_given(name).params.items()}
+        return found
+
+    def _expanded(self, shape: Shape) -> Distribution:
+        return self._with(copy.copy(self._parameters), shape)
+
+    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
+        other = self._with(self._parameters.selecting(self._batch_shape, index), shape)
+        other._parts = {
+            name: self._spread(name)[(*index, *[slice(None)] * self._inner_axes(name))]
+            for name in self._parts
+        }
+        return other
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._parameters = _BesideParts(self._parameters, self._parts)
+
+    def _shown_parts(self) -> list[str]:
+        return [repr(self._as_given(name)) for name in self._parts]
+
+    def __repr__(self) -> str:
+        with chainer.no_backprop_mode():
+            own = [f"{name}={summarise(v)}" for name, v in self._parameters.variables().items()]
+        batch = [f"batch_shape={self._batch_shape}"] if self._batch_shape else []
+        return f"{type(self).__name__}({', '.join([*self._shown_parts(), *own, *batch])})"
+
+
+def _can_widen(part: Any) -> bool:
+    if isinstance(part, Wrapper):
+        return all(map(_can_widen, part._parts.values()))
+    return isinstance(part, Parametric) and not part._holds_other_arrays()
+
+
+def is_wide(part: Any) -> bool:
+    return isinstance(part, Parametric) and part._parameters.dtype == FLOAT64
+
+
+@formula
+def _widen_simplex(p: Expr, total: Expr) -> Expr:
+    return p / total
+
+
+def _in_float64(value: Variable, constraint: constraints.Constraint) -> Variable:
+    if constraint is not constraints.simplex:
+        return as_dtype(value, FLOAT64)
+    with quietly_on(value.array) as xp:  # what summed to 1 within rounding must still do so
+        total = xp.where(constraint.holds(value.array), value.array.sum(-1, dtype=FLOAT64), np.nan)
+    return node_for(_widen_simplex).over((value, total[..., None]), dtype=FLOAT64)
+
+
+def widened(part: Any) -> Any:
+    """``part`` on float64 copies of its parameters, which pass gradients back, if it can be."""
+    if is_wide(part) or not _can_widen(part):
+        return part
+    held = part._parameters
+    given: dict[str, Any] = {
+        name: _in_float64(value, part.arg_constraints[name])
+        for name, value in held.variables().items()
+    }
+    own = ParameterSet(held.owner, given, held.event_ndims, held.counts, FLOAT64)
+    wide = part._with(own, part.batch_shape)
+    if isinstance(part, Wrapper):
+        wide._parts = {name: widened(part._part(name)) for name in part._parts}
+        wide._parameters, wide._narrow_dtype = _BesideParts(own, wide._parts), held.dtype
+    return wide

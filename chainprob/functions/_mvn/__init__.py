@@ -1,0 +1,1 @@
+"""The log densities of dense and low-rank multivariate normals."""

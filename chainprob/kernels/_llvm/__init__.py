@@ -1,0 +1,1 @@
+"""The compiled CPU backend. It imports LLVM, so it is loaded on first need."""

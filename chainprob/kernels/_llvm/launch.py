@@ -1,0 +1,174 @@
+"""Run a program as one vectorised, threaded loop in machine code."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainprob.kernels import _buffers, _layout, _numpy_backend
+from chainprob.kernels._layout import LOADABLE, Shape
+from chainprob.kernels._llvm import machine_code, threads
+from chainprob.kernels._llvm.nest import write as write_nest
+from chainprob.kernels._llvm.plan import choose_split, cost_of, make_plan, order_axes
+from chainprob.kernels._llvm.rewrites import hoist, unrolled
+from chainprob.kernels._llvm.row import Access, Nest
+from chainprob.kernels._run import COMPILE_THRESHOLD, weighted_size
+from chainprob.kernels._trace.program import Program
+
+_FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
+_UNROLLED_ROW = 12
+
+Layout = tuple[np.dtype, Shape, Sequence[int]]
+
+
+class _Recipe(NamedTuple):
+    """All that depends on the layout of the arrays but not on their addresses."""
+
+    early: list[tuple[Program, Shape, list[int]]]
+    working: np.dtype
+    buffers: list[tuple[Callable[..., Any], Shape, np.dtype]]
+    code: int
+    plan: np.ndarray
+    plan_address: int
+    parts: int
+    has_private_sums: bool
+
+
+def run(
+    program: Program,
+    arrays: Sequence[Any],
+    dtype: np.dtype,
+    shape: Shape,
+    targets: Sequence[Shape],
+    into: list[Any] | None = None,
+) -> list[Any]:
+    """``into`` gives contiguous arrays for outputs that are not sums. They may be inputs too."""
+    inputs = [x if type(x) is np.ndarray and x.dtype in LOADABLE else _loadable(x) for x in arrays]
+    if _is_worth_unrolling(program, shape):
+        length, rows = shape[-1], [x.reshape(x.shape or 1) for x in inputs]
+        inputs = [x[..., j : j + 1] if x.shape[-1] > 1 else x for x in rows for j in range(length)]
+        program, shape = unrolled(program, length), (*shape[:-1], 1)
+    layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
+    recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets))
+    for early, own_shape, reads in recipe.early:
+        backend = (
+            run if weighted_size(early, own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
+        )
+        sources = [_layout.without_repeats(inputs[index]) for index in reads]
+        terms = backend(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
+        inputs += [np.asarray(term, order="C") for term in terms]
+    buffers = into or [allocate(size, kind) for allocate, size, kind in recipe.buffers]
+    operands = (*inputs, *buffers)
+    threads.share(recipe.code, recipe.plan_address, id(operands), recipe.parts)
+    if not recipe.has_private_sums:
+        return buffers
+    with np.errstate(all="ignore"):
+        pairs = zip(buffers, targets, strict=True)
+        return [y if y.shape == target else np.asarray(np.add.reduce(y)) for y, target in pairs]
+
+
+def _is_worth_unrolling(program: Program, shape: Shape) -> bool:
+    has_short_rows = all(program.per_row) and shape[-1] <= _UNROLLED_ROW
+    return has_short_rows and math.prod(shape) >= COMPILE_THRESHOLD
+
+
+def _loadable(x: Any) -> Any:
+    if x.dtype in LOADABLE:
+        return np.asarray(x)
+    exact = _FLOAT32 if x.dtype.itemsize <= 2 else _FLOAT64
+    with np.errstate(all="ignore"):
+        return np.asarray(_layout.without_repeats(x), exact)
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepare(
+    program: Program,
+    layouts: tuple[Layout, ...],
+    dtype: np.dtype,
+    shape: Shape,
+    targets: tuple[Shape, ...],
+) -> _Recipe:
+    working = program.working_dtype(dtype)
+    stored = np.promote_types(dtype, _FLOAT32)
+    by_rows = bool(program.reductions)
+
+    def walk(layout: Layout) -> list[int]:
+        return _layout.broadcast_strides(layout[1], layout[2], len(shape))
+
+    def packed(kind: np.dtype, size: Shape) -> Layout:
+        return kind, size, _layout.contiguous_strides(size, kind.itemsize)
+
+    early, main = _split(program, working, dtype, shape, [walk(layout) for layout in layouts])
+    inputs = [*layouts, *(packed(working, size) for p, size, _ in early for _ in p.outputs)]
+    summed = [not by_rows and math.prod(target) < math.prod(shape) for target in targets]
+    operands = inputs + [packed(stored, target) for target in targets]
+    axes = _layout.collapse(shape, [walk(layout) for layout in operands], keep_last=by_rows)
+    sums_rows = by_rows or 0 in axes[-1][1][len(inputs) :]
+    axes, short = order_axes(axes, by_rows, sums_rows, working)
+
+    accesses, rows = [], math.prod(length for length, _ in axes[:-1])
+    for slot, (kind, size, _) in enumerate(operands):
+        walks = {0: "fixed", kind.itemsize: "contiguous"}.get(axes[-1][1][slot], "strided")
+        # A sum that is complete at the end of each row is stored at once.
+        is_sum = slot >= len(inputs) and summed[slot - len(inputs)]
+        is_sum &= not (walks == "fixed" and 1 < math.prod(size) == rows)
+        if is_sum:
+            for _, steps in axes:
+                steps[slot] = steps[slot] // kind.itemsize * _FLOAT64.itemsize
+        steady = bool(short) and not axes[-2][1][slot]
+        accesses.append(Access(_FLOAT64 if is_sum else kind, walks, is_sum, steady))
+    totals = {
+        slot: math.prod(operands[slot][1])
+        for slot, access in enumerate(accesses)
+        if access.accumulates
+    }
+    whole_rows = (
+        by_rows
+        or bool(short)
+        or any(
+            access.walk == "fixed" and not access.accumulates for access in accesses[len(inputs) :]
+        )
+    )
+    axis, parts = choose_split(axes, totals, whole_rows, cost_of(main))
+    private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
+    plan = make_plan(axes, axis, parts, private)
+    buffers = [
+        _buffer((parts, *target) if slot in private else target, accesses[slot])
+        for slot, target in enumerate(targets, len(inputs))
+    ]
+    code = _compile(main, Nest(working, len(axes), tuple(accesses), short))
+    return _Recipe(early, working, buffers, code, plan, plan.ctypes.data, parts, bool(private))
+
+
+def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np.dtype]:
+    is_large = math.prod(shape) * access.dtype.itemsize >= _buffers.SMALLEST
+    allocate = np.zeros if access.accumulates else _buffers.empty if is_large else np.empty
+    return allocate, shape, access.dtype
+
+
+def _split(
+    program: Program, working: np.dtype, dtype: np.dtype, shape: Shape, strides: list[list[int]]
+) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
+    if ("coarse", dtype) not in program.built:
+        program.built["coarse", dtype] = program.lower(_numpy_backend.NATIVE, working, dtype)
+    early, main = hoist(program.built["coarse", dtype], shape, strides)
+
+    def shared(piece: Program) -> Program:
+        # Other shapes split the same way, and should reuse what was built for the pieces.
+        return program.built.setdefault(("piece", piece.arity, *map(id, piece.outputs)), piece)
+
+    return [(shared(piece), size, reads) for piece, size, reads in early], shared(main)
+
+
+def _compile(program: Program, nest: Nest) -> int:
+    if nest not in program.built:
+        lowered = program.lower((), nest.working, nest.working)
+        program.built[nest] = machine_code.address_of(
+            f"{lowered.listing()} {nest}",
+            lambda module, name: write_nest(module, name, lowered, nest),
+        )
+    return program.built[nest]

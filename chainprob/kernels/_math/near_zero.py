@@ -1,0 +1,45 @@
+"""Functions whose plain formula is 0/0 or cancels at 0, made smooth through it."""
+
+from chainprob.kernels._math import coefficients
+from chainprob.kernels._math.elementary import INF, exp, expm1, fitted, log, log1p
+from chainprob.kernels._math.logistic import log1mexp
+from chainprob.kernels._trace.expr import Expr
+from chainprob.kernels._trace.formula import formula, where
+
+
+@formula
+def exp_excess(x: Expr) -> Expr:
+    """``exp(x) - 1 - x``."""
+    far = where(x == INF, x, exp(x) - 1 - x)
+    return where(abs(x) < 0.3466, x * x * fitted(x, coefficients.EXP), far)
+
+
+exp_excess.partials(expm1)
+
+
+@formula
+def log1p_over_x(x: Expr) -> Expr:
+    """``log1p(x) / x``."""
+    r = 1 / (2 + x)
+    s = x * r
+    return where(abs(s) < 0.1, r * (2 + s * s * fitted(s * s, coefficients.LOG)), log1p(x) / x)
+
+
+@formula
+def log_exprel(x: Expr) -> Expr:
+    """``log(expm1(x) / x)``."""
+    h = 0.5 * x
+    far = where(x > 0, x, 0) + log(-expm1(-abs(x)) / abs(x))
+    return where(abs(h) < 1, h + h * h * fitted(h * h, coefficients.LOG_SINHC), far)
+
+
+@formula
+def log_exprel_slope(x: Expr) -> Expr:
+    return log_exprel.slope(0, (x,))
+
+
+@formula
+def log_cdf_from_hazard(log_hazard: Expr) -> Expr:
+    """``log(1 - exp(-H))`` from ``log(H)``, also where the cumulative hazard ``H`` underflows."""
+    hazard = exp(log_hazard)
+    return where(log_hazard < -1, log_hazard + log_exprel(-hazard), log1mexp(-hazard))

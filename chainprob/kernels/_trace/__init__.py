@@ -1,0 +1,1 @@
+"""A formula becomes a graph, its derivatives, and a program for a backend."""
