@@ -14,13 +14,16 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob._chainer_internals import array_of, new_variable
+from chainprob._chainer_internals import array_of, new_variable, setting
 from chainprob.kernels import LOADABLE, Shape, cast, without_repeats
 
 ArrayLike: TypeAlias = Any
 """A Variable, an array, a (nested) list, a pandas object or a number."""
 
 CPU = chainer.backend.CpuDevice()
+
+if not hasattr(chainer.global_config, "chainprob_validate_args"):
+    chainer.global_config.chainprob_validate_args = None
 
 
 class Literal(NamedTuple):
@@ -156,6 +159,18 @@ def quietly_on(array: Any) -> Iterator[Any]:
 def surely(holds: Any) -> bool:
     """Whether all are true. A GPU is not asked, because the answer would have to be waited for."""
     return isinstance(holds, np.ndarray | np.generic) and bool(holds.all())
+
+
+def should_validate(validate_args: bool | None, on_host: bool) -> bool:
+    """Whether to check values. On a GPU a check waits for the device, so it has to be asked for."""
+    if validate_args is not None:
+        return bool(validate_args)
+    default = setting("chainprob_validate_args")
+    if default is None:
+        return on_host or setting("debug")
+    if default not in (True, False):
+        raise ValueError(f"chainprob_validate_args must be True, False or None, not {default!r}")
+    return bool(default)
 
 
 def first_index(bad: Any) -> tuple[int, ...] | None:

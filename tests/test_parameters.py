@@ -1,10 +1,14 @@
 """How parameters and data are read."""
 
+import contextlib
+
 import chainer
 import numpy as np
 import pytest
 
 import chainprob.distributions as D
+import chainprob.transforms as T
+from chainprob import functions
 from chainprob._chainer_internals import new_variable
 from chainprob.testing import check_equivalent
 
@@ -81,6 +85,36 @@ def test_a_large_array_is_validated_too():
     scale[-1] = np.nan
     with pytest.raises(ValueError, match=r"nan at index \(199999,\)"):
         D.Normal(0, scale)
+
+
+BAD = {
+    "family": lambda one, **options: D.Normal(0, -one, **options),
+    "matrix family": lambda one, **options: D.MultivariateNormal(one, -one[None], **options),
+    "wrapper": lambda one, **options: D.ZeroInflated(D.Poisson(one), p=2, **options),
+    "transform": lambda one, **options: T.Affine(one, 0, **options),
+    "transformed": lambda one, **options: D.TransformedDistribution(
+        D.Uniform(-one, one), T.Exp().inv, **options
+    ),
+    "function": lambda one, **options: functions.cholesky(-one[None], **options),
+}
+
+
+@pytest.mark.parametrize("build", BAD.values(), ids=BAD)
+@pytest.mark.parametrize("default", [None, False, True])
+@pytest.mark.parametrize("given", [None, False, True])
+def test_the_config_sets_the_default_of_validate_args(device, build, default, given):
+    checks = next((x for x in (given, default) if x is not None), device.xp is np)
+    expected = (
+        pytest.raises(ValueError, match="must|is a map of") if checks else contextlib.nullcontext()
+    )
+    with chainer.using_config("chainprob_validate_args", default), expected:
+        build(device.send(np.ones(1, "f")), validate_args=given)
+
+
+def test_a_bad_default_of_validate_args_is_named():
+    config = chainer.using_config("chainprob_validate_args", "false")
+    with config, pytest.raises(ValueError, match="must be True, False or None, not 'false'"):
+        D.Normal(0, 1)
 
 
 def test_devices(gpu):

@@ -63,7 +63,7 @@ class Masked(Wrapper):
         what = f"{type(self).__name__}: mask"
         given = _arrays.read(mask, what)
         if isinstance(given, Variable) and given.dtype.kind == "f":  # its dtype is not the result's
-            check = bool(validate_args) or chainer.is_debug()
+            check = _arrays.should_validate(validate_args, on_host=False)
             mask = _whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
         elif isinstance(given, _arrays.Literal) and given.preferred:
             mask = given.array.tolist()

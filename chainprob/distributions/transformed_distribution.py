@@ -91,9 +91,8 @@ class TransformedDistribution(Distribution):
         self._batch_shape, self._event_shape = self._find_shapes(shape)
         self._counts = _draws_whole_numbers(base)
         pushforward = self._now()
-        if validate_args is None:
-            validate_args = pushforward.place.device is _arrays.CPU or chainer.is_debug()
-        pushforward.check_domains(validate_args)
+        on_host = pushforward.place.device is _arrays.CPU
+        pushforward.check_domains(_arrays.should_validate(validate_args, on_host))
 
     def _find_shapes(self, batch: Shape) -> tuple[Shape, Shape]:
         event = tuple(self._base.event_shape)

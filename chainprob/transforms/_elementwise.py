@@ -39,8 +39,7 @@ class ElementwiseTransform(Transform):
         _arrays.common_dtype(owner, given)
         device = _arrays.common_device(owner, given) or _arrays.CPU
         self._given = {k: v.array if isinstance(v, Literal) else v for k, v in given.items()}
-        if validate_args is None:  # on a GPU the check would wait for the device
-            validate_args = device is _arrays.CPU or chainer.is_debug()
+        validate_args = _arrays.should_validate(validate_args, device is _arrays.CPU)
         for name, allowed in self._forward.domain.items() if validate_args else ():
             array = chainer.backends.cuda.to_cpu(given[name].array)
             if (index := first_index(~allowed.holds(array))) is not None:

@@ -59,7 +59,7 @@ def read_observations(
         )
     steps, device, seen = x.shape[axis], _arrays.device_of(x.array), None
     shapes = {f"x {x.shape} with batch": x.shape[:axis], "batch shape": batch_shape}
-    check = bool(validate_args) or chainer.is_debug()  # looking at a GPU array waits for it
+    check = _arrays.should_validate(validate_args, on_host=False)  # the host's are always checked
     if mask is not None:
         mask = _whole_numbers(f"{owner}: mask", mask, 1, device, check)
         if mask.shape[-1:] != (steps,):

@@ -183,7 +183,8 @@ class SequenceModel(Parametric):
 
     def _require_possible(self, method: str, impossible: Any) -> None:
         """Refuse to condition on evidence of probability 0. On a GPU this waits for the answer."""
-        if self._validate_args is not False and (index := first_index(impossible)) is not None:
+        checks = _arrays.should_validate(self._validate_args, on_host=True)
+        if checks and (index := first_index(impossible)) is not None:
             place = f" at batch index {index}" if index else ""
             raise ValueError(
                 f"{type(self).__name__}.{method}: x is impossible under the model{place}: "

@@ -263,8 +263,8 @@ class ElementwiseDistribution(Parametric):
 
     Args:
         parameters: The values that the user gave, by name.
-        validate_args: Whether to check them. By default they are checked on the CPU, and on a GPU
-            only in Chainer's debug mode.
+        validate_args: Whether to check them. The default is
+            ``chainer.config.chainprob_validate_args``.
     """
 
     ordered: ClassVar[tuple[str, str] | None] = None

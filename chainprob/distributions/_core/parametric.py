@@ -97,9 +97,7 @@ class Parametric(Distribution):
         self._parameters = ParameterSet(owner, given, self._event_ndims(), self._counts)
         self._batch_shape = self._parameters.batch_shape()
         self._check_event_shapes()
-        if validate_args is None:  # on a GPU the check would wait for the device
-            validate_args = self._parameters.device is _arrays.CPU or chainer.is_debug()
-        if validate_args:
+        if _arrays.should_validate(validate_args, self._parameters.device is _arrays.CPU):
             self._validate()
 
     def _event_ndims(self) -> dict[str, int]:

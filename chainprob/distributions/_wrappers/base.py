@@ -97,9 +97,7 @@ class Wrapper(Parametric):
 
     @property
     def _checks_values(self) -> bool:
-        if self._validate_args is None:  # on a GPU the check would wait for the device
-            return self._parameters.device is _arrays.CPU or chainer.is_debug()
-        return self._validate_args
+        return _arrays.should_validate(self._validate_args, self._parameters.device is _arrays.CPU)
 
     def _inner_axes(self, name: str) -> int:
         """How many of a part's last batch axes are not among this distribution's."""

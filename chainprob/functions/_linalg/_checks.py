@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import chainer
 import numpy as np
 from chainer.backends import cuda
 
-from chainprob._arrays import first_index, quietly_on
+from chainprob._arrays import first_index, quietly_on, should_validate
 from chainprob.functions._linalg import _stacks
 from chainprob.kernels import Shape
 
 
 def is_checked(array: Any, validate_args: bool | None) -> bool:
-    """On a GPU a check waits for the device, so there it has to be asked for."""
-    if validate_args is None:
-        return isinstance(array, np.ndarray) or chainer.is_debug()
-    return validate_args
+    return should_validate(validate_args, isinstance(array, np.ndarray))
 
 
 def check_square(what: str, shape: Shape) -> None:
