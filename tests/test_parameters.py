@@ -105,7 +105,7 @@ BAD = {
 def test_the_config_sets_the_default_of_validate_args(device, build, default, given):
     checks = next((x for x in (given, default) if x is not None), device.xp is np)
     expected = (
-        pytest.raises(ValueError, match="must|is a map of") if checks else contextlib.nullcontext()
+        pytest.raises(ValueError, match=r"must|is a map of") if checks else contextlib.nullcontext()
     )
     with chainer.using_config("chainprob_validate_args", default), expected:
         build(device.send(np.ones(1, "f")), validate_args=given)
