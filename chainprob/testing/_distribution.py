@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from typing import Any
 
@@ -21,6 +22,7 @@ from chainprob.testing._parametrise import DATA, parametrise
 _MOMENTS = ("mean", "variance", "stddev", "mode")
 _TAILS = ("cdf", "log_cdf", "survival_function", "log_survival_function")
 _MEMBERS = 6
+_ATOMS = 3
 _BATCHES = 20
 
 
@@ -32,8 +34,9 @@ def check_distribution(
     It covers shapes, gradients, normalisation, and samples against the stated mean, variance,
     density and cdf. Methods that raise ``NotImplementedError`` are left out. Use a small batch,
     with parameters inside their domains rather than on an edge. The checks run on a float64 copy,
-    so ``dist`` and the global random state do not change. A distribution with both a density and
-    point masses, or whose parameters move a discrete support, is beyond these checks.
+    so ``dist`` and the global random state do not change. Where a value keeps recurring among the
+    samples, ``log_prob`` is read as a mass. A parameter that moves such a value, as a bound of
+    ``Censored`` does, is held fixed for each method that then has no derivative.
 
     Args:
         dist: Any chainprob or Chainer distribution.
@@ -60,8 +63,9 @@ def check_distribution(
             _check_shapes(dist, rng)
             wide = rebuild(leaves)
             with chainer.no_backprop_mode():
-                _check_samples(wide, draw(wide, (samples,), rng).array, seed)
-            _check_gradients(leaves, rebuild, draw(wide, (2,), rng).array, order)
+                x = draw(wide, (samples,), rng).array
+                _check_samples(wide, x, seed)
+            _check_gradients(leaves, rebuild, x, order)
             _check_pathwise(leaves, rebuild, samples, rng)
     except AssertionError as error:
         raise AssertionError(f"{type(dist).__name__}: {error}") from None
@@ -142,31 +146,85 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
         _fit.check_average("entropy", -log_prob, entropy)
 
 
+def _split_at_atoms(dist: Any, x: Any) -> tuple[Any, Any]:
+    """A few draws for each member where it has a density, and a few at its atoms, or None."""
+    if _is_discrete(dist, x):
+        return None, x[:2]
+    draws = _host(x).reshape(len(x), math.prod(dist.batch_shape), math.prod(dist.event_shape))
+    is_atom = np.apply_along_axis(_fit.at_atoms, 0, draws)
+    # Within an event, a constant is part of the support's shape, like a triangle's zeros.
+    varies = np.ptp(draws, axis=0) > 0
+    is_atom = (is_atom & varies).any(axis=-1) | ~varies.any(axis=-1)
+    if not is_atom.any():
+        return x[:2], None
+    smooth, atoms = [], []
+    for member, chosen in zip(draws.swapaxes(0, 1), is_atom.T, strict=True):
+        values = np.unique(member[chosen] if chosen.any() else member, axis=0)
+        atoms.append(values[np.linspace(0, len(values) - 1, _ATOMS, dtype=int)])
+        smooth.append(member[np.argsort(chosen, kind="stable")[:2]])
+
+    def joined(members: list[np.ndarray]) -> Any:
+        return _arrays.device_of(x).send(np.stack(members, 1).reshape(-1, *x.shape[1:]))
+
+    return joined(smooth) if (~is_atom).sum(axis=0).min() >= 2 else None, joined(atoms)
+
+
+def _is_smooth(evaluate: Any, values: dict[str, Variable], name: str) -> bool:
+    """A second difference shrinks with the square of the step, but not at a kink or a jump."""
+    array, xp = values[name].array, values[name].xp
+    size = xp.where(xp.isfinite(array), 1 + abs(array), 0)
+
+    def at(step: float) -> np.ndarray:
+        with chainer.no_backprop_mode():
+            return _host(evaluate({**values, name: Variable(xp.asarray(array + step * size))}))
+
+    def bend(step: float) -> np.ndarray:
+        up, down = at(step), at(-step)
+        return np.where((up == middle) & (down == middle), 0, abs(up + down - 2 * middle))
+
+    middle = at(0)
+    near, far, rounding = bend(1e-6), bend(1e-4), 1e-11 * (1 + abs(middle))
+    return bool((np.isfinite(near) & ~(near > far / 1000 + rounding)).all())
+
+
 def _check_gradients(leaves: dict[str, Variable], rebuild: Any, x: Any, order: int) -> None:
     dist = rebuild(leaves)
     domain = getattr(dist, "domain", None)
-    fixed = _is_discrete(dist, x)
     retract = domain.retract if domain is not None else lambda value: value
-    if getattr(dist, "is_circular", False):  # keep clear of where the cdf ends
-        x = dist.mean.array + 0.3 * x
-    for name in ("log_prob", *_TAILS, "entropy", *_MOMENTS):
-        takes_data = name == "log_prob" or name in _TAILS
-        value = _offered(dist, name, *[x][:takes_data])
-        if value is None or value.dtype.kind != "f" or np.isnan(_host(value)).any():
-            continue
+    smooth, atoms = _split_at_atoms(dist, x)
+    if getattr(dist, "is_circular", False) and smooth is not None:
+        smooth = dist.mean.array + 0.3 * smooth  # keep clear of where the cdf ends
 
-        def evaluate(values: dict[str, Variable], name: str = name, data: bool = takes_data) -> Any:
-            member = getattr(rebuild(values), name)
+    def check(name: str, *data: Any, moves_data: bool = False) -> None:
+        value = _offered(dist, name, *data)
+        if value is None or value.dtype.kind != "f" or np.isnan(_host(value)).any():
+            return
+
+        def evaluate(values: dict[str, Variable]) -> Any:
+            member = getattr(rebuild(leaves | values), name)
             if not data:
                 return member
-            return member(retract(values[DATA]) if DATA in values else x)
+            return member(retract(values[DATA]) if moves_data else data[0])
 
-        arguments = {**leaves, DATA: x} if takes_data and not fixed else leaves
+        given = {DATA: Variable(data[0])} if moves_data else {}
+        arguments = {
+            key: leaf
+            for key, leaf in leaves.items()
+            if atoms is None or _is_smooth(evaluate, leaves | given, key)
+        } | given
         try:
             if arguments:
                 check_grads(evaluate, arguments, order=order)
         except AssertionError as error:
             raise AssertionError(f"the gradient of {name} is wrong: {error}") from None
+
+    for name in ("log_prob", *_TAILS):
+        if smooth is not None:
+            check(name, smooth, moves_data=True)
+        if atoms is not None:
+            check(name, atoms)
+    for name in ("entropy", *_MOMENTS):
+        check(name)
 
 
 def _check_pathwise(leaves: dict[str, Variable], rebuild: Any, samples: int, rng: Any) -> None:
@@ -194,6 +252,8 @@ def _check_pathwise(leaves: dict[str, Variable], rebuild: Any, samples: int, rng
             squares = 1 - F.cos(x - mean.array) if circular else (x - mean.array) ** 2
             estimates["mean"].append(slopes(F.mean(x, axis=0)))
             estimates["variance"].append(slopes(F.mean(squares, axis=0)))
+        if _is_discrete(dist, x.array):  # a straight-through gradient is right for the mean alone
+            del estimates["variance"]
         for moment, batches in estimates.items():
             stated = slopes(getattr(dist, moment))
             for i, name in enumerate(leaves):

@@ -131,6 +131,124 @@ def test_discrete_faults_with_no_moments_to_betray_them():
         check_distribution(Die([1 / 3] * 3, 0.33))
 
 
+class Tobit(chainprob.Distribution):
+    """A normal whose values below ``low`` are recorded as ``low``, with hooks for faults."""
+
+    shift, offset, event = 0, 0, False
+
+    def __init__(self):
+        self.loc, self.low = leaf([0.5, -0.25], float), leaf(-0.5, float)
+
+    def sample_n(self, n):
+        draws = self.loc.array + self.shift + np.random.standard_normal((n, 2))
+        return np.maximum(draws, self.low.array)
+
+    def log_atom(self):
+        return F.log_ndtr(self.low - self.loc)
+
+    def log_prob(self, x):
+        x = chainer.as_variable(x)
+        density = -0.5 * (x - self.loc) ** 2 - 0.5 * np.log(2 * np.pi) + self.offset
+        value = F.where(
+            x.array == self.low.array, F.broadcast_to(self.log_atom(), x.shape), density
+        )
+        value = F.where(x.array < self.low.array, np.full(x.shape, -np.inf), value)
+        return F.sum(value, axis=-1) if self.event else value
+
+
+def density_at_the_bound(self):
+    return -0.5 * (self.low - self.loc) ** 2 - 0.5 * np.log(2 * np.pi)
+
+
+def detached_atom(self):
+    return chainer.Variable(Tobit.log_atom(self).array)
+
+
+def cdf_without_the_atom(self, x):
+    return F.ndtr(x - self.loc) * (chainer.as_variable(x).array > self.low.array)
+
+
+@pytest.mark.parametrize("event", [False, True])
+def test_a_density_with_an_atom_passes(event):
+    check_distribution(faulty(Tobit, event=event)(), order=2)
+
+
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [
+        ({"log_atom": density_at_the_bound}, r"-0\.5 was drawn 3\d\d\d times, where about 4839"),
+        ({"log_atom": density_at_the_bound, "event": True}, "do not follow|not normalised"),
+        ({"shift": 0.1}, r"-0\.5 was drawn"),
+        ({"offset": 0.01}, r"integrates to 1\.008"),
+        ({"offset": 0.05, "event": True}, "do not follow|not normalised"),
+        ({"cdf": cdf_without_the_atom}, r"cdf\(-0\.5\) is 0, but log_prob gives 0\.1586"),
+        ({"log_atom": detached_atom}, r"gradient of log_prob is wrong.*'loc'"),
+        ({"log_atom": detached_atom, "event": True}, r"gradient of log_prob is wrong.*'loc'"),
+    ],
+)
+def test_faults_at_and_beside_an_atom_are_caught(faults, message):
+    with pytest.raises(AssertionError, match=message):
+        check_distribution(faulty(Tobit, **faults)())
+
+
+def test_draws_that_tie_by_rounding_are_no_atoms():
+    def far(self, n):
+        return (100 + Bare.sample_n(self, n).array).astype(np.float32).astype(float)
+
+    dist = faulty(Bare, sample_n=far, log_prob=lambda self, x: Bare.log_prob(self, x - 100))()
+    assert len(np.unique(dist.sample_n(20000)[:, 1])) < 19500
+    check_distribution(dist)
+
+
+def detached_at_the_bounds(self, x):
+    value, x = D.Censored.log_prob(self, x), chainer.as_variable(x)
+    return F.where(x.array == self.high.array, value.array, value)
+
+
+def unnormalised(self, x):
+    inside = np.isfinite(D.Truncated.log_prob(self, x).array)
+    value = self.base.log_prob(x)
+    return F.where(inside, value, np.full(inside.shape, -np.inf, value.dtype))
+
+
+def detached_normaliser(self, x):
+    value = unnormalised(self, x)
+    return value + np.nan_to_num(D.Truncated.log_prob(self, x).array - value.array)
+
+
+def without_the_lowest(self, n):
+    return D.Truncated(self.base, 3, 6).sample_n(n)
+
+
+def censored(**faults):
+    return faulty(D.Censored, **faults)(D.Normal(0.5, 1), -0.5, 1.25)
+
+
+def truncated_counts(**faults):
+    return faulty(D.Truncated, **faults)(D.Poisson(3), 2, 6)
+
+
+@pytest.mark.parametrize("make", [censored, truncated_counts])
+def test_bounds_that_move_atoms_pass(make):
+    check_distribution(make(), samples=4000)
+
+
+@pytest.mark.parametrize(
+    ("make", "faults", "message"),
+    [
+        (censored, {"log_prob": lambda self, x: self.base.log_prob(x)}, r"-0\.5 was drawn"),
+        (censored, {"mean": property(lambda self: self.base.mean)}, "samples' mean"),
+        (censored, {"log_prob": detached_at_the_bounds}, "gradient of log_prob is wrong.*'loc'"),
+        (truncated_counts, {"log_prob": unnormalised}, r"mean is 3\.39.* states 2\.5989"),
+        (truncated_counts, {"log_prob": detached_normaliser}, "gradient of log_prob.*'lam'"),
+        (truncated_counts, {"sample_n": without_the_lowest}, "samples' mean"),
+    ],
+)
+def test_wrong_wrappers_are_caught(make, faults, message):
+    with pytest.raises(AssertionError, match=message):
+        check_distribution(make(**faults))
+
+
 def test_on_a_gpu(gpu):
     dist = D.Normal(leaf([0.5], device=gpu), 2)
     check_distribution(dist, samples=2000)
