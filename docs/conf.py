@@ -13,6 +13,7 @@ copyright = author
 extensions = [
     "catalogue_entries",
     "catalogue_tables",
+    "doctest_numbers",
     "mathml",
     "sphinx.ext.autodoc",
     "sphinx.ext.doctest",
