@@ -10,7 +10,9 @@ import chainprob
 from chainprob.testing import check_distribution, check_equivalent, check_grads, to_scalar
 
 from support import host, slopes
-from support.cases import Case, call, every_backend, every_family
+from support.cases import Case, call, every_backend, every_family, example, families
+from support.declared import has_kl_rule
+from support.families import FAMILIES
 from support.rows import MOMENTS
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
@@ -176,14 +178,14 @@ def test_float16_is_computed_in_float32(family, device):
 @every_family
 def test_nothing_waits_for_the_device(family, double):
     case = Case(family)
-    leaves, methods = (
-        case.leaves(device=double),
-        methods_to_run(family, double, "log_prob", "entropy"),
-    )
-    data = {method: double.send(case.data(method)) for method in methods}
+    leaves = case.leaves(device=double)
+    methods = methods_to_run(family, double, "log_prob", "entropy")
+    data = {"sample": 2} | {method: double.send(case.data(method)) for method in methods}
     double.xp.counts.clear()
     dist = family.make(**leaves)
-    for value in [dist.sample(2), *(call(dist, method, x) for method, x in data.items())]:
+    for value in [
+        call(dist, method, x) for method, x in data.items() if method not in family.waits
+    ]:
         if value.dtype.kind == "f":
             value.grad = double.xp.ones_like(value.array)
             value.backward()
@@ -191,17 +193,14 @@ def test_nothing_waits_for_the_device(family, double):
     assert double.xp.counts["launches"] > 0
 
 
-@every_family
+@families(f for f in FAMILIES if has_kl_rule(*[type(example(f))] * 2))
 def test_kl_within_the_family_on_every_backend(family, device):
     def kl(device):
         p, q = Case(family).leaves(device=device), Case(family, (3,), seed=1).leaves(device=device)
         value = chainprob.kl_divergence(family.make(**p), family.make(**q))
         return value, slopes(value, *p.values(), *q.values())
 
-    try:
-        with chainer.using_config("chainprob_cpu_backend", "numpy"):
-            expected = kl(chainer.get_device("@numpy"))
-    except NotImplementedError:
-        pytest.skip("no closed form")
+    with chainer.using_config("chainprob_cpu_backend", "numpy"):
+        expected = kl(chainer.get_device("@numpy"))
     assert expected[0].shape == (2, 3)
     check_equivalent(kl(device), expected, rtol=1e-9, atol=1e-11)

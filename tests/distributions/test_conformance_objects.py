@@ -136,7 +136,8 @@ def test_rsample(family):
     case = Case(family)
     leaves = case.leaves()
     dist = family.make(**leaves)
-    assert not (case.discrete and dist.has_rsample)
+    declared = not case.discrete if family.has_rsample is None else family.has_rsample
+    assert dist.has_rsample == declared
     if not dist.has_rsample:
         with pytest.raises(NotImplementedError, match="pathwise"):
             dist.rsample()

@@ -1,4 +1,4 @@
-"""Every registered KL between scalar families, against numerical integration or summation."""
+"""Every declared KL between scalar families, against numerical integration or summation."""
 
 import itertools
 
@@ -7,21 +7,24 @@ import pytest
 from scipy import integrate, stats
 
 import chainprob
+import chainprob.distributions as D
 from chainprob.testing import check_equivalent, check_grads
 
-from support.cases import Case
+from support.cases import Case, example
+from support.declared import INFINITE_KL, has_kl_rule
 from support.families import FAMILIES
 
+ALIKE_ONLY = D.Categorical, D.Masked, D.TransformedDistribution
 
-def registered():
-    examples = [(row, row.make(**Case(row, ()).parameters)) for row in FAMILIES]
-    for (p_row, p), (q_row, q) in itertools.product(examples, repeat=2):
-        same_classes = getattr(p, "_classes", 0) == getattr(q, "_classes", 0)
-        if p.event_shape == q.event_shape == () and same_classes:
-            try:
-                chainprob.kl_divergence(p, q)
-            except NotImplementedError:
-                continue
+
+def declared():
+    scalars = [(row, d) for row in FAMILIES if (d := example(row)).event_shape == ()]
+    for (p_row, p), (q_row, q) in itertools.product(scalars, repeat=2):
+        is_infinite = (type(p).__name__, type(q).__name__) in INFINITE_KL
+        # These rules ask that the classes, or what is wrapped and how, be the same on both sides.
+        has_to_match = any(isinstance(d, ALIKE_ONLY) for d in (p, q))
+        comparable = not has_to_match or p_row.make is q_row.make
+        if is_infinite or (has_kl_rule(type(p), type(q)) and comparable):
             yield pytest.param(p_row, q_row, id=f"{p_row.name}, {q_row.name}")
 
 
@@ -46,7 +49,7 @@ def numerically(p, q):
     return sum(integrate.quad(term, a, b, epsabs=1e-11)[0] for a, b in itertools.pairwise(edges))
 
 
-@pytest.mark.parametrize(("p_row", "q_row"), list(registered()))
+@pytest.mark.parametrize(("p_row", "q_row"), list(declared()))
 def test_value_and_gradients(p_row, q_row):
     p_case, q_case = Case(p_row, (), seed=1), Case(q_row, (), seed=2)
 
@@ -61,7 +64,8 @@ def test_value_and_gradients(p_row, q_row):
         return
 
     def on_the_domain(row, values):
-        constraints = row.make(**Case(row, ()).parameters).arg_constraints
+        d = example(row)
+        constraints = getattr(d, "base", d).arg_constraints
         return {name: constraints[name].retract(value) for name, value in values.items()}
 
     check_grads(

@@ -13,9 +13,11 @@ import chainprob.distributions as D
 from chainprob.testing import check_equivalent
 
 from support import host, leaf, slopes
+from support.cases import call
 from support.wrapped import Coin, Rayleigh, check_slopes
 
 TAILS = ("cdf", "log_cdf", "survival_function", "log_survival_function")
+MOMENTS = ("mean", "variance", "stddev", "entropy")
 HALVES = [0.25, 0.75]
 
 
@@ -69,16 +71,40 @@ VARIANTS = {
 EVERY = CLASSES | VARIANTS
 ATOMS = {"Censored": [1, 3], "user's censored": [1, 3], "mixed censoring": [0, 1, 3]}
 ATOMS |= {name: [0] for name in ("inflated density", "truncated atom", "spike and slab")}
+# The methods that must raise NotImplementedError. Every other one must answer.
+LACKS = {
+    "MixtureSameFamily": ("entropy",),
+    "Mixture": ("entropy",),
+    "truncated mixture": MOMENTS,
+    "truncated atom": MOMENTS,
+    "spike and slab": ("entropy",),
+    "mixed censoring": ("entropy",),
+    "user's censored": ("icdf",),
+    "user's mixed": MOMENTS,
+    "user's inflated": (*MOMENTS, *TAILS, "icdf"),
+    "user's hurdle": (*MOMENTS, *TAILS, "icdf"),
+    "user's masked": (*MOMENTS, "icdf"),
+    "chainer's inflated": ("entropy", *TAILS, "icdf"),
+    "chainer's mixed": ("entropy", *TAILS, "icdf"),
+}
 each_class = pytest.mark.parametrize("make", CLASSES.values(), ids=list(CLASSES))
-each_variant = pytest.mark.parametrize("make", EVERY.values(), ids=list(EVERY))
+each_variant = pytest.mark.parametrize("name", EVERY)
 
 
-def offered(dist, name, *args):
-    try:
-        member = getattr(dist, name)
-        return member(*args) if args else member
-    except NotImplementedError:
-        return None
+def offered(name):
+    return [method for method in (*MOMENTS, *TAILS, "icdf") if method not in LACKS.get(name, ())]
+
+
+@each_variant
+def test_each_method_answers_or_says_that_it_is_missing(name):
+    dist = EVERY[name](leaf(1.5, float))
+    for method in *MOMENTS, *TAILS, "icdf":
+        data = None if method in MOMENTS else np.array(0.5)
+        if method in offered(name):
+            assert not np.isnan(host(call(dist, method, data))), method
+        else:
+            with pytest.raises(NotImplementedError):
+                call(dist, method, data)
 
 
 def as_masses(name, dist):
@@ -95,7 +121,7 @@ def as_masses(name, dist):
     return points[order], mass[order]
 
 
-@pytest.mark.parametrize("name", EVERY)
+@each_variant
 def test_everything_follows_from_the_density(name):
     dist = EVERY[name](leaf(1.5, float))
     points, mass = as_masses(name, dist)
@@ -108,16 +134,17 @@ def test_everything_follows_from_the_density(name):
         ("variance", mass @ (points - mean) ** 2),
         ("entropy", entropy),
     ):
-        if (stated := offered(dist, key)) is not None:
-            check_equivalent(stated, value, rtol=1e-7, name=key)
+        if key in offered(name):
+            check_equivalent(getattr(dist, key), value, rtol=1e-7, name=key)
     cuts = np.array([-50, -1, 0, 0.75, 1, 2, 3, 3.5, 80])
     cdf = np.array([mass[points <= cut].sum() for cut in cuts])
-    if offered(dist, "cdf", cuts) is not None:
+    if "cdf" in offered(name):
         found = [host(getattr(dist, method)(cuts)) for method in TAILS]
         found[1::2] = np.exp(found[1::2])
         check_equivalent(found, [cdf, cdf, 1 - cdf, 1 - cdf], rtol=0, atol=1e-12)
     q = np.array([1e-9, 0.1, 0.3, 0.6, 0.99])
-    if (x := offered(dist, "icdf", q)) is not None:
+    if "icdf" in offered(name):
+        x = dist.icdf(q)
         assert (host(dist.cdf(x)) >= q * (1 - 1e-6)).all()
         assert (host(dist.cdf(x - 0.01)) < q).all()
     draws, log_prob = map(host, dist.sample_and_log_prob(2000, np.random.default_rng(0)))
@@ -128,33 +155,32 @@ def test_everything_follows_from_the_density(name):
 
 
 @each_variant
-def test_gradients_to_second_order(make):
+def test_gradients_to_second_order(name):
     x = np.array([-1, 0, 1, 2, 3.0])
+    methods = ["log_prob", *{"survival_function"}.intersection(offered(name))]
 
-    def methods(a):
-        dist = make(a)
-        return [offered(dist, name, x) for name in ("log_prob", "survival_function")]
+    def values(a):
+        dist = EVERY[name](a)
+        return F.stack([call(dist, method, x) for method in methods])
 
-    check_slopes(lambda a: F.stack([y for y in methods(a) if y is not None]), 1.3)
+    check_slopes(values, 1.3)
 
 
-@each_class
-def test_gradients_of_moments(make):
-    def moments(a):
-        found = [offered(make(a), name) for name in ("variance", "entropy")]
-        return F.stack([value for value in found if value is not None])
-
-    check_slopes(moments, 1.3, order=1)
+@pytest.mark.parametrize("name", CLASSES)
+def test_gradients_of_moments(name):
+    moments = ["variance", *{"entropy"}.intersection(offered(name))]
+    check_slopes(lambda a: F.stack([getattr(CLASSES[name](a), m) for m in moments]), 1.3, order=1)
 
 
 @each_variant
-def test_infinite_and_missing_data(make):
+def test_infinite_and_missing_data(name):
     a = leaf(1.5)
-    dist, x = make(a), np.array([-np.inf, np.inf, np.nan], np.float32)
+    dist, x = EVERY[name](a), np.array([-np.inf, np.inf, np.nan], np.float32)
     expected = {"log_prob": [-np.inf] * 2, "cdf": [0, 1], "log_survival_function": [0, -np.inf]}
-    for name, ends in expected.items():
-        if (y := offered(dist, name, x)) is not None:
-            check_equivalent(y, np.array([*ends, np.nan]), name=name)
+    for method, ends in expected.items():
+        if method not in LACKS.get(name, ()):
+            y = call(dist, method, x)
+            check_equivalent(y, np.array([*ends, np.nan]), name=method)
             assert slopes(y, a, upstream=[1, 1, 0]) == [0]
 
 
@@ -168,10 +194,10 @@ def test_half_precision_and_data_of_any_dtype(make):
         y = dist.log_prob(x)
         assert y.dtype == slopes(y, a)[0].dtype == dtype
         check_equivalent(y, reference.log_prob(x), rtol=rtol)
-    for name, args in ("mean", ()), ("stddev", ()), ("log_cdf", (1,)), ("icdf", (0.75,)):
-        found = offered(dist, name, *args)
+    for name, data in ("mean", None), ("stddev", None), ("log_cdf", 1), ("icdf", 0.75):
+        found = call(dist, name, data)
         assert found.dtype == dtype
-        check_equivalent(found, offered(reference, name, *args), rtol=rtol, name=name)
+        check_equivalent(found, call(reference, name, data), rtol=rtol, name=name)
     x, log_prob = dist.sample_and_log_prob(50, np.random.default_rng(0))
     assert x.dtype == dtype
     assert np.isfinite(host(log_prob)).all()

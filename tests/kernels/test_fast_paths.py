@@ -13,7 +13,7 @@ from chainprob.functions._softmax import log_softmax, logsumexp_last
 from chainprob.kernels import formula
 
 from support import host, leaf, slopes
-from support.cases import Case
+from support.cases import Case, example
 from support.families import FAMILIES
 
 UNUSUAL = [np.nan, np.inf, -np.inf, 0, -0.0, -1, 1, 1e-42, -1e-42, 1e-30, 100, -100, 3e38, -3e38]
@@ -25,7 +25,7 @@ def _values(family):
     return [*case.parameters.values(), case.x]
 
 
-SCALARS = [f for f in FAMILIES if all(np.ndim(v) == 0 for v in _values(f))]
+SCALARS = [f for f in FAMILIES if isinstance(example(f), D.ElementwiseDistribution)]
 compiled = pytest.mark.parametrize("cpu", ["numba"], indirect=True)
 
 

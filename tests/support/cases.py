@@ -9,7 +9,12 @@ from support import host
 from support.families import FAMILIES
 from support.rows import MOMENTS
 
-every_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+
+def families(rows):
+    return pytest.mark.parametrize("family", list(rows), ids=lambda family: family.name)
+
+
+every_family = families(FAMILIES)
 
 # How a kernel walks its arrays does not depend on its formula, and compiling takes a while. So of
 # the scalar families only these try every layout and dtype on the compiled backends.
@@ -107,6 +112,12 @@ class Case:
         member = getattr(frozen, SCIPY_NAMES.get(method, density))
         with np.errstate(divide="ignore"):
             return member(*arguments) if callable(member) else member
+
+
+def example(family):
+    """One member of a family. Unlike a ``Case``, it runs no kernel."""
+    rng = np.random.default_rng(0)
+    return family.make(**{name: values(rng, ()) for name, values in family.parameters.items()})
 
 
 def _mode(frozen):

@@ -51,6 +51,8 @@ class Family:
     expected: Replaces SciPy for a method: ``f(**parameters)``, or ``f(x, **parameters)``.
     lacks: The methods that must raise NotImplementedError.
     outside: Points outside the support.
+    has_rsample: Given only where that is not the same as being continuous.
+    waits: The methods, and ``sample``, that may wait for a GPU, because they search or sum.
     """
 
     name: str
@@ -60,6 +62,8 @@ class Family:
     expected: dict = field(default_factory=dict)
     lacks: tuple = ()
     outside: tuple = (-np.inf, np.inf)
+    has_rsample: bool | None = None
+    waits: tuple = ()
 
     @property
     def methods(self):

@@ -1,5 +1,7 @@
 """Families of counts, and of vectors over classes."""
 
+import dataclasses
+
 import numpy as np
 from scipy import special, stats
 
@@ -117,6 +119,17 @@ ROWS = [
         lambda p: stats.multinomial(1, p),
         (),
         mode=lambda p: np.eye(3)[p.argmax()],
+    ),
+    dataclasses.replace(
+        counting_row(
+            "OneHotCategoricalStraightThrough",
+            D.OneHotCategoricalStraightThrough,
+            {"logit": LOGITS},
+            lambda logit: stats.multinomial(1, special.softmax(logit)),
+            (),
+            mode=lambda logit: np.eye(3)[logit.argmax()],
+        ),
+        has_rsample=True,
     ),
     counting_row(
         "Multinomial-p",

@@ -51,6 +51,17 @@ class ByQuadrature:
         )
 
 
+class Certain:
+    """SciPy's stand-in for a point mass."""
+
+    def __init__(self, value):
+        self.cdf, self.sf = lambda x: float(x >= value), lambda x: float(x < value)
+        self.logcdf, self.logsf = lambda x: np.log(self.cdf(x)), lambda x: np.log(self.sf(x))
+        self.logpdf, self.ppf = lambda x: np.log(float(x == value)), lambda q: value
+        self.mean, self.var, self.std, self.entropy = value, 0.0, 0.0, 0.0
+        self.support = lambda: (value, value)
+
+
 def truncated(loc, scale, low, high):
     return stats.truncnorm((low - loc) / scale, (high - loc) / scale, loc, scale)
 
@@ -69,6 +80,7 @@ def circular_variance(concentration):
 
 
 ROWS = [
+    Family("Delta", D.Delta, {"value": REAL}, Certain, {"mode": first}, outside=(-3, 3)),
     Family("Laplace", D.Laplace, LOC_SCALE, stats.laplace, {"mode": first}),
     Family("Logistic", D.Logistic, LOC_SCALE, stats.logistic),
     Family("Gumbel", D.Gumbel, LOC_SCALE, stats.gumbel_r),

@@ -5,7 +5,7 @@ from scipy import special, stats
 
 import chainprob.distributions as D
 
-from support.rows import METHODS, MOMENTS, PROBABILITY, Family, between
+from support.rows import METHODS, MOMENTS, PROBABILITY, REAL, Family, between
 
 ONLY_DENSITY = tuple(method for method in METHODS if method not in ("log_prob", "prob"))
 
@@ -32,6 +32,15 @@ def concrete_log_density(x, logit, temperature):
     return np.log(density)
 
 
+def broken_stick_log_density(x, loc, scale):
+    left = np.cumsum(x[::-1])[::-1][1:]  # of the stick, after each piece
+    normals = np.log(x[:-1] / left * np.arange(len(loc), 0, -1))
+    return stats.norm.logpdf(normals, loc, scale).sum() - np.log(x).sum()
+
+
+OFF_SIMPLEX = ([0.5, 0.5, 0.5], [1.5, -0.25, -0.25], [np.inf, 0, 0])
+CONCRETE = {"logit": between(-1, 1, event_shape=(3,)), "temperature": between(1.5, 2.5, bad=0)}
+
 ROWS = [
     Family(
         "TanhNormal",
@@ -52,10 +61,35 @@ ROWS = [
     Family(
         "RelaxedOneHotCategorical",
         D.RelaxedOneHotCategorical,
-        {"logit": between(-1, 1, event_shape=(3,)), "temperature": between(1.5, 2.5, bad=0)},
+        CONCRETE,
         None,
         expected={"log_prob": concrete_log_density},
         lacks=ONLY_DENSITY,
-        outside=([0.5, 0.5, 0.5], [1.5, -0.25, -0.25], [np.inf, 0, 0]),
+        outside=OFF_SIMPLEX,
+    ),
+    Family(
+        "LogitRelaxedBernoulli",
+        D.LogitRelaxedBernoulli,
+        {"logit": REAL, "temperature": between(1.5, 2.5, bad=0)},
+        lambda logit, t: stats.logistic(logit / t, 1 / t),
+        outside=(),
+    ),
+    Family(
+        "ExpRelaxedOneHotCategorical",
+        D.ExpRelaxedOneHotCategorical,
+        CONCRETE,
+        None,
+        expected={"log_prob": lambda x, **p: concrete_log_density(np.exp(x), **p) + x.sum()},
+        lacks=ONLY_DENSITY,
+        outside=([0, 0, 0], [-3, -3, -3], [np.inf, -1, -1]),
+    ),
+    Family(
+        "LogisticNormal",
+        D.LogisticNormal,
+        {"loc": between(-1, 1, event_shape=(2,)), "scale": between(0.3, 0.8, 0, (2,))},
+        None,
+        expected={"log_prob": broken_stick_log_density},
+        lacks=ONLY_DENSITY,
+        outside=OFF_SIMPLEX,
     ),
 ]
