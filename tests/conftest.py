@@ -26,6 +26,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import chainprob  # noqa: E402, F401, I001
 import chainer  # noqa: E402
 
+from support.grid import is_quick  # noqa: E402
+
 settings.register_profile(
     "chainprob",
     derandomize=True,
@@ -42,8 +44,10 @@ GPU = ["double", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep a family's tests in one process, which then traces each of its formulas once."""
     for item in items:
+        if not is_quick(item):
+            item.add_marker(pytest.mark.exhaustive)
+        # Keep a family's tests in one process, which then traces each of its formulas once.
         family = getattr(item, "callspec", None) and item.callspec.params.get("family")
         if name := getattr(family, "name", None):
             item.add_marker(pytest.mark.xdist_group(name.split("-")[0]))

@@ -75,6 +75,7 @@ def check_a_bad_snapshot_stops_every_rank(ranks, folder):
         vae_runs.run(folder, "--resume")
 
 
+@pytest.mark.exhaustive
 def test_two_ranks(tmp_path):
     killed, alone = tmp_path / "killed", tmp_path / "alone"
     killed.mkdir()

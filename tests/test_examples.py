@@ -97,6 +97,7 @@ def test_bayesian_network(run, device):
 
 
 @on_real_devices
+@pytest.mark.exhaustive
 def test_count_regression(run, device):
     results = run("count_regression", device, "--steps", 150)
     results.assert_agree("log-likelihood at the mean", 1, -43383.662077)
@@ -110,6 +111,7 @@ def test_count_regression(run, device):
 
 
 @on_real_devices
+@pytest.mark.exhaustive
 def test_flow(run, device):
     # Both start near -4.3, a standard normal's score. The flow needs longer to take a clear lead.
     results = run("flow", device, "--steps", 150)
@@ -118,6 +120,7 @@ def test_flow(run, device):
 
 
 @on_real_devices
+@pytest.mark.exhaustive
 def test_policy_gradient(run, device):
     mean_return, threshold = run("policy_gradient", device, "--updates", 20)["mean return"]
     assert mean_return >= threshold == 475

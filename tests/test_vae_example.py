@@ -32,6 +32,7 @@ def test_beats_its_baseline_on_the_compiled_kernel(monkeypatch, capsys, tmp_path
 
 
 @pytest.mark.parametrize(("latent", "bound"), [("discrete", "iwae"), ("relaxed", "elbo")])
+@pytest.mark.exhaustive
 def test_bits_beat_the_baseline(capsys, tmp_path, latent, bound):
     run(tmp_path, "--epochs", 10, "--latent", latent, "--bound", bound)
     check_results(capsys, tmp_path, 0.5)
@@ -56,6 +57,7 @@ def test_the_held_out_bound_of_bits_reaches_the_enumerated_likelihood(monkeypatc
     assert vae.held_out(model, images, "elbo", 5000) < exact - 0.2
 
 
+@pytest.mark.exhaustive
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
     killed, alone = tmp_path / "killed", tmp_path / "alone"
     command = [sys.executable, vae_runs.SCRIPT, "--out", killed, "--epochs", "9999", "--seed", "3"]

@@ -67,6 +67,7 @@ def test_install_twice_changes_nothing(site):
     run(code, [site])
 
 
+@pytest.mark.exhaustive
 def test_chainer_compiles_and_imports_with_no_warning(tmp_path):
     code = "import chainprob_compat, chainermn, chainerx, chainer.testing.doctest_helper"
     # An empty bytecode cache, since syntax warnings come only when a file is compiled.

@@ -115,6 +115,7 @@ def test_gradients(function, equation, semiring):
 
 @pytest.mark.parametrize("semiring", SEMIRINGS)
 @pytest.mark.parametrize("function", [einsum, einsum_adjoint])
+@pytest.mark.quick(when=lambda device: device == "numpy")
 def test_second_derivatives(function, semiring, device):
     equation = "aa,bai->"
     tables = device.send(random_tables(equation, {"i": 3}, 3, semiring, holes=0.15))

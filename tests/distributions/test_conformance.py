@@ -13,6 +13,7 @@ from support import host, slopes
 from support.cases import Case, call, every_backend, every_family, example, families
 from support.declared import has_kl_rule
 from support.families import FAMILIES
+from support.grid import KINDS
 from support.rows import MOMENTS
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
@@ -31,6 +32,7 @@ def methods_to_run(family, device, *hardest):
 
 @every_family
 @pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.quick(when=lambda dtype, device: device == "numpy" or dtype == "float64")
 def test_values_match_scipy(family, dtype, device):
     case = Case(family)
     dist = family.make(**case.leaves(dtype, device))
@@ -54,11 +56,18 @@ def test_missing_methods_say_so(family):
 
 
 @every_family
+def test_samples_and_gradients_of_one_member(family):
+    check_distribution(example(family), samples=4000)
+
+
+@every_family
+@pytest.mark.quick(when=lambda family: family.name in KINDS)
 def test_samples_and_two_orders_of_gradients(family):
     check_distribution(family.make(**Case(family, (2,)).parameters), order=2)
 
 
 @every_family
+@pytest.mark.quick(when=lambda family: family.name in KINDS)
 def test_icdf_gradients(family):
     case = Case(family, (2,))
     if "icdf" in family.methods and not case.discrete:

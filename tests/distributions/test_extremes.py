@@ -93,6 +93,9 @@ CASES = [pytest.param(r, m, id=f"{r.make.__name__}.{m}") for r in EXACT for m in
 
 
 @pytest.mark.parametrize(("row", "method"), CASES)
+@pytest.mark.quick(
+    when=lambda row: row.make.__name__ in ("Bernoulli", "Poisson", "Normal", "Gamma")
+)
 def test_against_mpmath(row, method):
     rng = np.random.default_rng(DRAWS)
     points = np.array([draw(row, method, rng) for _ in range(DRAWS)])

@@ -309,6 +309,7 @@ SHAPES = np.repeat(10.0 ** np.arange(-2, 6), 25)
         (lambda k: D.TruncatedNormal(0, k, -1, 3), Window),
     ],
 )
+@pytest.mark.quick(when=lambda cpu: cpu == "numpy")
 def test_pathwise_gradients_are_those_of_the_inverse_cdf(make, reference, cpu):
     shape = leaf(SHAPES, float)
     x = make(shape).rsample(rng=np.random.default_rng(0))

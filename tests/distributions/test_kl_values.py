@@ -19,13 +19,18 @@ ALIKE_ONLY = D.Categorical, D.Masked, D.TransformedDistribution
 
 def declared():
     scalars = [(row, d) for row in FAMILIES if (d := example(row)).event_shape == ()]
+    seen = set()
     for (p_row, p), (q_row, q) in itertools.product(scalars, repeat=2):
         is_infinite = (type(p).__name__, type(q).__name__) in INFINITE_KL
         # These rules ask that the classes, or what is wrapped and how, be the same on both sides.
         has_to_match = any(isinstance(d, ALIKE_ONLY) for d in (p, q))
         comparable = not has_to_match or p_row.make is q_row.make
         if is_infinite or (has_kl_rule(type(p), type(q)) and comparable):
-            yield pytest.param(p_row, q_row, id=f"{p_row.name}, {q_row.name}")
+            # test_declared.py has the infinite pairs, and one pair of rows reaches a rule.
+            is_quick = not is_infinite and ((type(p), type(q)) not in seen or p_row is q_row)
+            seen.add((type(p), type(q)))
+            marks = [] if is_quick else [pytest.mark.exhaustive]
+            yield pytest.param(p_row, q_row, id=f"{p_row.name}, {q_row.name}", marks=marks)
 
 
 def numerically(p, q):

@@ -118,6 +118,7 @@ def test_one_long_point_matches_the_same_point_among_others():
         check_equivalent(d.log_prob(x[0]), d.log_prob(x)[0], rtol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_two_orders_of_gradients_of_the_dense_matrices():
     def matrices(factor, diagonal):
         d = LowRankMultivariateNormal(np.zeros(3), factor, diagonal)
@@ -166,6 +167,7 @@ def test_factor_analysis_of_wine():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("smallest", [1, 1e-8])
+@pytest.mark.quick(when=lambda dtype: dtype == "float32")
 def test_peak_memory_in_many_dimensions(dtype, smallest):
     size, rng = 100_000, np.random.default_rng(0)
     arrays = np.zeros(size), rng.normal(size=(size, 5)), np.r_[smallest, np.ones(size - 1)]

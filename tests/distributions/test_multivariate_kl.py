@@ -72,6 +72,7 @@ def test_gradients(pair):
 
 
 @pytest.mark.parametrize("pair", [GAUSSIANS[1:4:2], GAUSSIANS[3:], GAUSSIANS[4::-4]], ids="/".join)
+@pytest.mark.exhaustive
 def test_second_derivatives(pair):
     p, q = cases(pair, (), ())
     check_grads(divergence_of(p, q), p.parameters, q.parameters, order=2)

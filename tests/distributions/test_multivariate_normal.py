@@ -252,6 +252,7 @@ def test_marginal_and_condition_match_the_schur_complement(form, order, count):
 
 
 @every_form
+@pytest.mark.quick(when=lambda form: form == "scale_tril")
 def test_gradients_of_marginal_and_condition(form):
     def both(loc, matrix, values):
         d = build(form, loc, matrix)

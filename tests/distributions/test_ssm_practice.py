@@ -76,6 +76,7 @@ def tracker(dtype, steps=None, device=None, **options):
     return LinearGaussianSSM(initial, A, w, C, v, steps, **options), leaves
 
 
+@pytest.mark.exhaustive
 def test_float32_covariances_stay_positive_definite_over_1e5_steps():
     ssm, (A, C, _, root_Q, root_R) = tracker(np.float32)
     x = 1e-2 * np.random.default_rng(0).normal(size=(10**5, 2)).astype(np.float32)

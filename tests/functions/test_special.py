@@ -66,6 +66,7 @@ def test_against_mpmath_over_many_decades(function, exact, device):
     "function",
     [functions.log_i0, functions.log_i1, elementwise(ops.lgamma), elementwise(ops.atan)],
 )
+@pytest.mark.exhaustive
 def test_third_derivatives(function):
     check_grads(function, np.array([0.05, 1, 2, 7, 300]), order=3)
 

@@ -84,6 +84,7 @@ def flip_middle(data):
     [(REPORT, ["*.o", "*.o"]), (REPORT_LOOP, ["*.nbc", "*.nbi"])],
     ids=["formula", "loop"],
 )
+@pytest.mark.exhaustive
 def test_a_corrupt_cache_is_rebuilt(tmp_path, report, patterns):
     finish(start(report, tmp_path))
     for pattern, spoil in zip(patterns, [flip_middle, lambda data: data[:9]], strict=True):
@@ -99,6 +100,7 @@ def test_a_cache_that_cannot_be_created_is_done_without(tmp_path):
 
 
 @pytest.mark.parametrize("filled", [False, True])
+@pytest.mark.exhaustive
 def test_a_read_only_cache(tmp_path, filled):
     if filled:
         finish(start(REPORT, tmp_path))
@@ -146,6 +148,7 @@ def test_threads_and_forked_children(tmp_path):
     assert finish(start(code, tmp_path, NUMBA_NUM_THREADS="4")) == "1"
 
 
+@pytest.mark.exhaustive
 def test_sums_do_not_depend_on_the_number_of_threads(tmp_path):
     code = """
         import chainer

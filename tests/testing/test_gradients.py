@@ -337,6 +337,7 @@ def test_bad_calls(args, options, error, message):
         check_grads(*args, **options)
 
 
+@pytest.mark.exhaustive
 def test_failures_survive_python_dash_o():
     code = "from chainprob.testing import check_grads; check_grads(lambda x: x.array * 2, 1.0)"
     result = subprocess.run(
