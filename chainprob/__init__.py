@@ -1,6 +1,5 @@
 """Differentiable probability distributions for Chainer."""
 
-import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -42,7 +41,7 @@ __all__ = [
 def __getattr__(name: str) -> ModuleType:
     """Import on first use the modules that the distributions do not need."""
     if name in ("contraction", "estimators", "links", "optimize", "testing"):
-        return importlib.import_module(f"{__name__}.{name}")
+        return kernels.imported(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

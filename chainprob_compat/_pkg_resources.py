@@ -1,5 +1,9 @@
 """The two names that ``chainer.testing`` uses from ``pkg_resources``, which setuptools dropped."""
 
+from importlib import metadata
+
+from packaging.requirements import Requirement
+
 
 class ResolutionError(Exception):
     """A requirement is not met."""
@@ -10,11 +14,6 @@ class WorkingSet:
 
     def require(self, *requirements: str) -> None:
         """Raise :class:`ResolutionError` unless every requirement, like ``"numpy>=2"``, is met."""
-        # Slow to import, and most users of chainer.testing never get here.
-        from importlib import metadata
-
-        from packaging.requirements import Requirement
-
         for requirement in map(Requirement, requirements):
             if requirement.marker is not None and not requirement.marker.evaluate():
                 continue

@@ -99,10 +99,23 @@ def _restore_meshgrid_list(module: ModuleType) -> None:
     _rebind(module.Categorical, "log_prob", numpy=_NumpyWith(meshgrid=meshgrid))
 
 
-def _carry_hdf5_text(module: ModuleType) -> None:
+class _Entries(NamedTuple):
+    """What a snapshot hands to its ``savefun``, where text and None have become NumPy arrays."""
+
+    entries: dict[str, Any]
+
+    def serialize(self, serializer: Any) -> None:
+        for key, value in self.entries.items():
+            array = np.asarray(value)
+            is_wrapped = array.ndim == 0 and array.dtype.kind in "UO"
+            serializer(key.lstrip("/"), array.item() if is_wrapped else array)
+
+
+def _carry_hdf5_text(module: Any) -> None:
     """Let strings, such as a LogReport's state, survive a trip through an HDF5 file."""
     save = module.HDF5Serializer.__call__
     load = module.HDF5Deserializer.__call__
+    save_file = module.save_hdf5
 
     @functools.wraps(save)
     def save_text(self: Any, key: str, value: object) -> object:
@@ -121,6 +134,13 @@ def _carry_hdf5_text(module: ModuleType) -> None:
                 return type(value)(stored.decode())
         return load(self, key, value)
 
+    @functools.wraps(save_file)
+    def save_entries(filename: Any, obj: Any, compression: int = 4) -> None:
+        save_file(filename, _Entries(obj) if isinstance(obj, dict) else obj, compression)
+
+    module.save_hdf5 = save_entries
+    if hasattr(package := sys.modules.get("chainer.serializers"), "save_hdf5"):
+        vars(package)["save_hdf5"] = save_entries
     module.HDF5Serializer.__call__ = save_text
     module.HDF5Deserializer.__call__ = load_text
 

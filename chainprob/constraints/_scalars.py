@@ -12,7 +12,7 @@ import numpy as np
 
 from chainprob import _arrays
 from chainprob.constraints._base import Constraint
-from chainprob.kernels import Expr, Program, ops, run, use_compiled
+from chainprob.kernels import Expr, Program, cached_attribute, ops, run, use_compiled
 
 _NUMBER = int, float
 
@@ -38,7 +38,7 @@ class Interval(Constraint):
         )
         self.closed, self.discrete, self.name = closed, integer, name
 
-    @functools.cached_property
+    @cached_attribute
     def _has_plain_bounds(self) -> bool:
         return isinstance(self.low, _NUMBER) and isinstance(self.high, _NUMBER)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from chainprob.contraction._order import pairs_in_order
 from chainprob.contraction._plan import Builder, Plan
 from chainprob.contraction._semirings import Semiring
-from chainprob.kernels import Shape
+from chainprob.kernels import Shape, cached_attribute
 
 Names: TypeAlias = tuple[Hashable, ...]
 # Axes are numbered: sets of ints iterate alike in every process, so plans and draws repeat.
@@ -107,7 +107,7 @@ class Problem:
         result = self._eliminate(factors)
         self.plan = Plan(builder, [self._view(result, *([axis] for axis in kept))])
 
-    @functools.cached_property
+    @cached_attribute
     def trace(self) -> Plan:
         """A plan for the two sides of each elimination, and then the result."""
         sides = [slot for step in self.eliminations for slot in (step.left, step.right)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Mapping, Sequence
 
+from chainprob.kernels import imported
+
 # opt_einsum's own choice of method is its greedy one from this many factors on.
 _GREEDY_FROM = 15
 
@@ -27,8 +29,7 @@ def pairs_in_order(
     """The order of contraction. Each pair's result takes the next unused number."""
     if len(inputs) <= 2:
         return [(0, 1)] * (len(inputs) - 1)
-    from opt_einsum import paths
-
+    paths = imported("opt_einsum.paths")
     if len(inputs) >= _GREEDY_FROM:  # the same order, without a quadratic renumbering
         return paths.ssa_greedy_optimize(inputs, output | _hub(inputs, output), sizes)
     waiting, pairs = list(range(len(inputs))), []

@@ -6,7 +6,6 @@ otherwise round away the differences between its states.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +14,7 @@ import numpy as np
 
 from chainprob.contraction import _matmul
 from chainprob.contraction._semirings import LOG, MAX, Semiring
-from chainprob.kernels import FLOAT64, Shape
+from chainprob.kernels import FLOAT64, Shape, cached_attribute
 
 Arrays: TypeAlias = Sequence[Any]
 
@@ -64,7 +63,7 @@ class Arrange(Step):
     target: Shape
     allocates = False
 
-    @functools.cached_property
+    @cached_attribute
     def inverse(self) -> Arrange:
         undo = tuple(sorted(range(len(self.order)), key=self.order.__getitem__))
         return Arrange(self.target, tuple(self.axes[i] for i in self.order), undo, self.source)

@@ -2,6 +2,7 @@
 
 from chainprob.kernels import _buffers as buffers
 from chainprob.kernels import ops
+from chainprob.kernels._fork import cached_attribute, imported
 from chainprob.kernels._layout import FLOAT64, LOADABLE, Shape, sum_to, without_repeats
 from chainprob.kernels._loops import length, loop
 from chainprob.kernels._math.circular import (

@@ -7,12 +7,11 @@ step takes longer than the kernel that fills it.
 import math
 import os
 import sys
-import threading
 import tracemalloc
 
 import numpy as np
 
-from chainprob.kernels._fork import hold_across_fork
+from chainprob.kernels._fork import new_lock
 from chainprob.kernels._layout import Shape
 
 SMALLEST = 1 << 17  # below this the C library does the same
@@ -21,8 +20,7 @@ _MAX_BLOCKS = 32
 _LINE = 64
 
 _blocks: list[tuple[int, int, np.ndarray]] = []  # size, aligned offset and memory; newest last
-_lock = threading.RLock()
-hold_across_fork(_lock)
+_lock = new_lock()
 
 
 def _holders(block: tuple[int, int, np.ndarray]) -> int:

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from chainprob.kernels._fork import imported, no_fork
+
 # Reordering lets sums vectorise. Nothing here assumes away infinities or NaN.
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
@@ -34,10 +36,7 @@ def _kind(x: Any) -> Any:
 
 def loop(function: Callable[..., None]) -> Callable[..., None]:
     """Decorate a GIL-free loop over arrays and numbers that writes its results into arguments."""
-    import numba
-
-    from chainprob.kernels import _numba_cache
-
+    numba, cache = imported("numba"), imported("chainprob.kernels._numba_cache")
     body = numba.njit(**_OPTIONS)(function)
     kernels: dict[Any, Any] = {}
 
@@ -47,8 +46,9 @@ def loop(function: Callable[..., None]) -> Callable[..., None]:
         if key not in kernels:
             source = Path(function.__code__.co_filename).read_bytes()
             identity = function.__qualname__, hashlib.sha256(source).hexdigest()
-            signature = numba.void(*map(numba.typeof, args))
-            kernels[key] = _numba_cache.compiled(repr(identity), body, signature)
+            with no_fork:  # Numba imports as it goes
+                signature = numba.void(*map(numba.typeof, args))
+                kernels[key] = cache.compiled(repr(identity), body, signature)
         kernels[key](*args)
 
     return call

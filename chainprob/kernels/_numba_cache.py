@@ -17,7 +17,8 @@ from typing import Any
 
 import numba
 
-from chainprob.kernels._llvm.cache_folder import cache_root, compiler_lock, entry_name
+from chainprob.kernels._fork import no_fork
+from chainprob.kernels._llvm.cache_folder import cache_root, entry_name
 
 _SEAL = "sha256"
 _loaded: dict[str, Any] = {}
@@ -78,7 +79,7 @@ def compiled(identity: str, body: Any, signature: Any) -> Callable[..., Any]:
     name = entry_name(repr((identity, str(signature), numba.__version__)))
     arguments = ", ".join(f"x{index}" for index in range(len(signature.args)))
     source = f"def kernel({arguments}):\n    return body({arguments})\n"
-    with compiler_lock:
+    with no_fork:
         if name not in _loaded:
             try:
                 _loaded[name] = _through_disk(name, source, body, signature)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chainprob.kernels._fork import imported
 from chainprob.kernels._layout import Shape, sum_to
 from chainprob.kernels._math import elementary, gaussian, trigonometric
 from chainprob.kernels._trace import expr as e
@@ -139,9 +140,7 @@ def _build(program: Program, dtype: np.dtype) -> tuple[np.dtype, Callable[..., A
     header = f"def kernel(shape, {', '.join(inputs.values())}):"
     source = "\n".join([header, *writer.lines, f" return [{', '.join(results)}]"])
     if "special." in source:
-        import scipy.special  # slow to import, and most formulas never need it
-
-        writer.scope["special"] = scipy.special
+        writer.scope["special"] = imported("scipy.special")
     exec(compile(source, "<chainprob kernel>", "exec"), writer.scope)
     return working, writer.scope["kernel"]
 

@@ -1,7 +1,5 @@
 """Choose the backend for a program, by a rule that depends only on the arrays and the config."""
 
-import functools
-import importlib
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -12,6 +10,7 @@ import numpy as np
 
 from chainprob._chainer_internals import setting
 from chainprob.kernels import _buffers, _numpy_backend
+from chainprob.kernels._fork import imported
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._trace.program import Program
 
@@ -43,10 +42,9 @@ def weighted_size(program: Program, shape: Shape) -> int:
     return math.prod(shape) * (_ITERATION_WEIGHT if program.iterates else 1)
 
 
-@functools.cache
 def _backend(name: str) -> Any:
     """LLVM and CuPy are slow to import, so their backends wait for their first use."""
-    return importlib.import_module(f"chainprob.kernels.{name}")
+    return imported(f"chainprob.kernels.{name}")
 
 
 def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:

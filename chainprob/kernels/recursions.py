@@ -9,7 +9,6 @@ have in common, or :func:`rarely`; any other choice is a :func:`where`.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ import chainer
 import numpy as np
 
 from chainprob.kernels import _buffers
+from chainprob.kernels._fork import cached_attribute
 from chainprob.kernels._indexed import _cuda, _source
 from chainprob.kernels._layout import FLOAT64, Shape
 from chainprob.kernels._run import cast, run_indexed, use_compiled
@@ -34,6 +34,7 @@ _INTERPRETER_PENALTY = 8
 _FEW_SEQUENCES = 8  # up to here, scalars beat arrays
 _WORTH_SPECIALISING = 1 << 15
 _WORTH_A_THREAD = 1 << 19
+_LONG = 1 << 24
 _BLOCK = 32
 
 
@@ -69,16 +70,15 @@ class recursion:
                 else:
                     self.function(np.arange(count), *arrays, **sizes)
 
-    @functools.cached_property
+    @cached_attribute
     def _interpreted(self) -> Any:
         return _source.to_python(self.function)
 
     def _compiled(self, count: int, work: int, arrays: Any, sizes: dict[str, int]) -> None:
         parts = max(1, min(count, work // _WORTH_A_THREAD, 32))
         # Loops over a handful of states run several times faster when their length is a constant.
-        run_indexed(
-            self.function, count, parts, arrays, sizes, specialise=work >= _WORTH_SPECIALISING
-        )
+        options = {"specialise": work >= _WORTH_SPECIALISING, "is_long": work >= _LONG}
+        run_indexed(self.function, count, parts, arrays, sizes, **options)
 
     def _on_cuda(self, count: int, arrays: Sequence[Any], sizes: dict[str, int]) -> None:
         kinds = tuple((array.dtype.kind, array.ndim) for array in arrays)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtr, bdtrc, chdtrc, pdtrc
 
 Evaluate = Callable[[str, np.ndarray], Any]
 # Draws of a density, and a function of points that gives standard scores and the log density.
@@ -33,8 +34,6 @@ def check_average(what: str, values: np.ndarray, stated: np.ndarray, sigmas: int
 
 def at_atoms(draws: np.ndarray) -> np.ndarray:
     """Which scalar draws recur more often than rounding to float32 could explain."""
-    from scipy.special import pdtrc
-
     values, inverse, counts = np.unique(draws, return_inverse=True, return_counts=True)
     spread = np.ptp(np.quantile(values, [0.25, 0.75])) or np.inf
     by_rounding = len(draws) * np.finfo(np.float32).eps * (1 + np.abs(values) / spread)
@@ -70,8 +69,6 @@ def _check_cdf(points: np.ndarray, mass: np.ndarray, at: Evaluate, allowed: floa
 
 
 def _check_counts(draws: np.ndarray, log_prob: np.ndarray, at: Evaluate) -> None:
-    from scipy.special import chdtrc
-
     values, first, counts = np.unique(draws, axis=0, return_index=True, return_counts=True)
     mass, count = np.exp(log_prob[first]), len(draws)
     common = count * mass / mass.sum() >= 20
@@ -125,8 +122,6 @@ def _check_by_quadrature(draws: np.ndarray, log_prob: np.ndarray, at: Evaluate) 
 
 
 def _check_atoms(values: np.ndarray, counts: np.ndarray, mass: np.ndarray, count: int) -> None:
-    from scipy.special import bdtr, bdtrc
-
     chance = np.minimum(bdtr(counts, count, mass), bdtrc(counts - 1, count, mass))
     if len(values) and chance.min() < 1e-7 / len(values):
         worst = np.argmin(chance)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 from numpy import ndarray
 
+from chainprob.kernels import cached_attribute
 from chainprob.testing import _diagnosis
 from chainprob.testing._arguments import Arguments
 from chainprob.testing._differences import Line, Slope, confirms
@@ -155,7 +155,7 @@ class _JacobianCheck:
                         claim[:, row] = grad / scale
         return claims
 
-    @functools.cached_property
+    @cached_attribute
     def _rounding(self) -> list[ndarray]:
         """Measures backward's own rounding error, as in ``gy - gy * y * y`` near ``y = 1``.
 

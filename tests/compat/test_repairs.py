@@ -85,6 +85,29 @@ def test_hdf5_missing_text_follows_strict(hdf5_file):
         chainer.serializers.HDF5Deserializer(hdf5_file)("key", "kept")
 
 
+def test_a_trainer_with_a_log_resumes_from_an_hdf5_snapshot(tmp_path):
+    pytest.importorskip("h5py")
+
+    def make_trainer():
+        model = chainer.links.Classifier(chainer.links.Linear(2, 2))
+        model.predictor.add_persistent("nothing", None)
+        data = [(np.float32([1, i]), np.int32(i)) for i in range(2)]
+        updater = chainer.training.StandardUpdater(
+            chainer.iterators.SerialIterator(data, 2), chainer.optimizers.Adam().setup(model)
+        )
+        trainer = chainer.training.Trainer(updater, (2, "epoch"), tmp_path)
+        trainer.extend(log := chainer.training.extensions.LogReport())
+        trainer.extend(chainer.training.extensions.snapshot(savefun=chainer.serializers.save_hdf5))
+        return trainer, model.predictor, log
+
+    (trainer, layer, log), (resumed, new_layer, new_log) = make_trainer(), make_trainer()
+    trainer.run()
+    chainer.serializers.load_hdf5(tmp_path / "snapshot_iter_2", resumed)
+    assert new_log.log == log.log
+    assert (len(log.log), resumed.updater.iteration, new_layer.nothing) == (2, 2, None)
+    np.testing.assert_array_equal(new_layer.W.array, layer.W.array)
+
+
 def test_repaired_modules_keep_the_real_numpy_and_their_source():
     module = chainer.distributions.categorical
     assert module.numpy is np

@@ -1,5 +1,6 @@
 """Lazy imports, the disk cache, threads and forks, each in a new interpreter."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
+import chainprob
 
 PRELUDE = """
 import sys
@@ -146,6 +149,79 @@ def test_threads_and_forked_children(tmp_path):
             print(len(sums | set(batches.next())))
     """
     assert finish(start(code, tmp_path, NUMBA_NUM_THREADS="4")) == "1"
+
+
+FIRST_USES = """
+def first_uses():
+    import chainprob
+    score()
+    D.Gamma(2.0, 1.0).cdf(1.0), D.Normal(0, 1).cdf(1.0)
+    many = np.eye(3) + np.zeros((5000, 3, 3))
+    D.MultivariateNormal(np.zeros(3), many).log_prob(np.ones(3))
+    D.MultivariateNormal(np.zeros(3), many[0]).log_prob(np.ones(3))
+    thin = D.LowRankMultivariateNormal(np.zeros(99), np.ones((99, 2)), np.ones(99))
+    thin.log_prob(np.ones((999, 99)))
+    D.HiddenMarkovModel([0, 0], np.eye(2), D.Normal([0, 1], 1)).log_prob(np.ones(9999))
+    chainprob.contraction.einsum("ab,bc,cd->", *[np.ones((2, 2))] * 3)
+    chainprob.optimize.minimize(lambda x: x * x, 1.0)
+    chainprob.estimators, chainprob.links
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_during_a_first_import_leaves_a_child_that_works():
+    """A thread stops inside some of its imports until the main thread has begun to fork."""
+    code = """
+        import os, queue, signal, threading, warnings
+        from chainprob.kernels._fork import no_fork
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        paused, forking, parent = queue.Queue(), threading.Semaphore(0), os.getpid()
+        os.register_at_fork(before=forking.release)
+        stops, unguarded = {"llvmlite.binding", "scipy.optimize._optimize"}, []
+
+        def watch(event, args):
+            if event == "import" and os.getpid() == parent and threading.current_thread() is user:
+                if not no_fork._is_owned():
+                    unguarded.append(args[0])
+                if args[0] in stops:
+                    stops.remove(args[0])
+                    paused.put(True)
+                    forking.acquire()
+
+        def use():
+            try:
+                first_uses()
+                print("done")
+            finally:
+                paused.put(False)
+
+        user, children = threading.Thread(target=use), []
+        sys.addaudithook(watch)
+        user.start()
+        while paused.get():
+            if not (child := os.fork()):
+                signal.alarm(200)
+                first_uses()
+                os._exit(0)
+            children.append(child)
+        print([os.waitpid(child, 0)[1] for child in children], unguarded)
+    """
+    process = start(FIRST_USES + textwrap.dedent(code), os.environ["CHAINPROB_CACHE_DIR"])
+    assert finish(process).splitlines() == ["done", "[0, 0] []"]
+
+
+def test_no_function_imports_what_is_not_loaded_yet(tmp_path):
+    late = {
+        ast.unparse(node)
+        for path in Path(chainprob.__file__).parent.rglob("*.py")
+        for function in ast.walk(ast.parse(path.read_text()))
+        if isinstance(function, ast.FunctionDef)
+        for node in ast.walk(function)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    }
+    code = "\n".join(["before = set(sys.modules)", *late, "print(set(sys.modules) - before)"])
+    assert finish(start(code, tmp_path)) == "set()", "use chainprob.kernels.imported"
 
 
 @pytest.mark.exhaustive

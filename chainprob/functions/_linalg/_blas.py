@@ -9,23 +9,23 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 from typing import Any
 
 import numpy as np
 
 from chainprob.functions._linalg._fold import packed
+from chainprob.kernels import imported
+
+_BURST = 1 << 28  # multiply-adds between two returns to Python, where Ctrl-C is noticed
 
 
-@functools.cache
 def loops() -> Any:
-    return importlib.import_module("chainprob.functions._linalg._loops")
+    return imported("chainprob.functions._linalg._loops")
 
 
 @functools.cache
 def routine(name: str, dtype: np.dtype) -> Any:
-    from scipy.linalg import blas, lapack  # slow to import
-
+    blas, lapack = imported("scipy.linalg.blas"), imported("scipy.linalg.lapack")
     name = ("s" if dtype == np.float32 else "d") + name
     return getattr(blas, name, None) or getattr(lapack, name)
 
@@ -33,10 +33,9 @@ def routine(name: str, dtype: np.dtype) -> Any:
 @functools.cache
 def _entry_point(name: str, dtype: np.dtype) -> tuple[int, type]:
     """The routine's address, and the type of its integers."""
-    from scipy.linalg import cython_blas, cython_lapack
-
+    blas, lapack = imported("scipy.linalg.cython_blas"), imported("scipy.linalg.cython_lapack")
     name = ("s" if dtype == np.float32 else "d") + name
-    capsule = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}[name]
+    capsule = {**blas.__pyx_capi__, **lapack.__pyx_capi__}[name]
     read_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     read_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = read_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
@@ -52,7 +51,9 @@ def _on_each(name: str, stack: np.ndarray, *arguments: Any) -> None:
     pointers, steps = np.zeros((2, loops().MAX_ARGUMENTS), np.intp)
     pointers[: len(cells)] = [cell.ctypes.data for cell in cells]
     steps[: len(cells)] = [cell.strides[0] if cell.ndim else 0 for cell in cells]
-    loops().repeat_call(address, pointers, steps, len(stack))
+    burst = 1 + _BURST // (1 + stack[:1].size * max(x for x in arguments if isinstance(x, int)))
+    for start in range(0, len(stack), burst):  # each call moves the pointers on
+        loops().repeat_call(address, pointers, steps, min(burst, len(stack) - start))
 
 
 def cholesky(stack: np.ndarray) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from chainprob._arrays import module_of, surely
 from chainprob.functions._linalg import _blas
 from chainprob.functions._linalg._fold import packed
-from chainprob.kernels import buffers, use_compiled
+from chainprob.kernels import buffers, imported, use_compiled
 
 # Up to these, the cost of entering LAPACK outweighs its speed.
 _SMALL_SIZE = 16
@@ -112,12 +112,10 @@ def _cholesky_by_cusolver(stack: Any) -> tuple[Any, Any]:
     That can be finite, with a positive diagonal. But with the matrix scaled to a unit diagonal,
     the rows of a true factor have length 1, and the row at which the work stopped is longer.
     """
-    import cupyx
-
     xp = module_of(stack)
     roots = xp.sqrt(diagonal_of(stack))[:, :, None]
     unit = stack / roots / transposed(roots)
-    with cupyx.errstate(linalg="ignore"):
+    with imported("cupyx").errstate(linalg="ignore"):
         factor = xp.linalg.cholesky(unit[0] if len(unit) == 1 else unit).reshape(unit.shape)
     return factor * roots, (abs((factor * factor).sum(axis=2) - 1) < 0.01).all(axis=1)
 
@@ -172,8 +170,7 @@ def _solve_by_numpy(lower: np.ndarray, rows: np.ndarray, transpose: bool) -> np.
 
 
 def _solve_by_cublas(lower: Any, rows: Any, transpose: bool) -> Any:
-    from cupyx.scipy.linalg import solve_triangular
-
+    solve_triangular = imported("cupyx.scipy.linalg").solve_triangular
     # Each operand goes in the memory order that CuPy would otherwise copy it to.
     if len(lower) == 1:
         columns = solve_triangular(lower[0].T, rows[0].T, int(not transpose), overwrite_b=True)

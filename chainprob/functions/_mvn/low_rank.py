@@ -16,6 +16,7 @@ from chainprob.functions._linalg import _stacks
 from chainprob.functions._linalg._fold import as_stack, fold_for, packed
 from chainprob.functions._linalg._stacks import multiply, transposed
 from chainprob.functions._mvn.base import LOG_2PI, GaussianLogProb, replaced, squared_norms
+from chainprob.functions._mvn.thin import ThinWoodbury
 from chainprob.functions._mvn.woodbury import Woodbury, in_float64
 from chainprob.kernels import Expr, cast, formula, use_compiled
 
@@ -97,8 +98,6 @@ class LowRankMVNLogProb(GaussianLogProb):
         is_shared = self.fold.count == 1 and loc.size == size
         if not (isinstance(x, np.ndarray) and is_thin and is_shared and use_compiled(x.size)):
             return None
-        from chainprob.functions._mvn.thin import ThinWoodbury
-
         self.parts = ThinWoodbury(factor.reshape(size, rank), diagonal.reshape(size))
         if not self.parts.is_accurate:
             return None

@@ -3,7 +3,6 @@
 BLAS is slow at products so thin, and would pass over all the points once for each step. In these
 indexed loops four points at a time go through every step while they are in the cache. Tables are M
 by N, so that each inner loop runs along N, and are padded with zeros to a multiple of four rows.
-This imports LLVM, so import it only on first need.
 """
 
 from __future__ import annotations
@@ -211,8 +210,8 @@ class ThinWoodbury:
         return self.scale * self.scale * (1 - self._leverage)
 
     def _run(self, function: Any, count: int, arrays: tuple[Any, ...], **sizes: int) -> None:
-        parts = min(count, 32, 1 + arrays[0].size * self._rank // _WORTH_A_THREAD)
-        run_indexed(function, count, parts, arrays, sizes)
+        shares = 1 + arrays[0].size * self._rank // _WORTH_A_THREAD
+        run_indexed(function, count, min(count, 32, shares), arrays, sizes, is_long=shares > 1000)
 
     def explain(self, x: np.ndarray, loc: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each row of ``x``: what its latent mean leaves, that mean, and its distance."""

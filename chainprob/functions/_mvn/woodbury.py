@@ -10,7 +10,6 @@ Everything here takes float64 arrays or Variables, whose batch shapes are equal.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from chainprob.functions._arithmetic import as_dtype
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg._cholesky import factorise
 from chainprob.functions._mvn.base import squared_norms
-from chainprob.kernels import Expr, formula, ops
+from chainprob.kernels import Expr, cached_attribute, formula, ops
 
 # Within these, the plain identity loses about one digit in float32, and four in float64.
 MAX_LEVERAGE = 0.9
@@ -87,20 +86,20 @@ class Woodbury:
         self.leverage, self.gain = self.leverage, self.gain
         del self.scaled, self._basis
 
-    @functools.cached_property
+    @cached_attribute
     def _basis(self) -> Any:
         return la.solve_rows(self.capacitance, self.scaled)
 
-    @functools.cached_property
+    @cached_attribute
     def leverage(self) -> Any:
         return squared_norms(self._basis)
 
-    @functools.cached_property
+    @cached_attribute
     def gain(self) -> Any:
         """N by M. A point times this is the latent mean, given all but its pivots."""
         return la.solve_rows(self.capacitance, self._basis, True) * la.with_axis(self.scale, 0)
 
-    @functools.cached_property
+    @cached_attribute
     def pivot_whitener(self) -> Any:
         """N by P. A point times this is the surprise in its pivots, given the rest."""
         predicted = la.matmul(self.gain, la.transposed(self.pivot_rows))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import chainer
@@ -21,8 +21,31 @@ from chainprob.functions._sequences import _hmm_recursions as recursions
 from chainprob.functions._sequences import _steps
 from chainprob.functions._sequences._linear import scan
 from chainprob.functions._softmax import log_softmax
-from chainprob.kernels import FLOAT64, Expr, Shape, cast, formula, ops, sum_to
+from chainprob.kernels import FLOAT64, Expr, Shape, cast, formula, ops
 from chainprob.kernels.recursions import INF, rows_of, scratch, table
+
+_PAIRS_AT_ONCE = 1 << 21
+
+
+def _blocks(batch: Shape, shape: Shape, most: int) -> Iterator[tuple[slice, Shape, Any]]:
+    """Cut ``batch`` into runs of at most ``most`` sequences, or of one.
+
+    Yields each run's place in the flat batch, its shape, and its index into an array of ``shape``,
+    which broadcasts to ``batch``.
+    """
+    if math.prod(batch) <= max(most, 1):
+        yield slice(None), batch, ...
+        return
+    axis = next(i for i in range(len(batch)) if math.prod(batch[i + 1 :]) <= max(most, 1))
+    inner, done = math.prod(batch[axis + 1 :]), 0
+    for outer in np.ndindex(batch[:axis]):
+        for start in range(0, batch[axis], max(1, most // inner)):
+            length = min(max(1, most // inner), batch[axis] - start)
+            spans = [*(slice(i, i + 1) for i in outer), slice(start, start + length)]
+            index = tuple(s if n > 1 else slice(None) for s, n in zip(spans, shape, strict=False))
+            block = (*[1] * axis, length, *batch[axis + 1 :])
+            yield slice(done, done + length * inner), block, index
+            done += length * inner
 
 
 def _with_time(moves: Any) -> Any:
@@ -94,41 +117,50 @@ class HiddenMarkovLogProb(Node):
                 as_dtype(_steps.shrink(found[i], inputs[i].shape), inputs[i].dtype) for i in indexes
             ]
         with quietly_on(self.total) as xp:
-            arrays = self._gradients(xp, by_total, by_ahead)
+            arrays = self._gradients(xp, by_total, by_ahead, 1 in indexes)
             arrays = [cast(arrays[i], inputs[i].dtype).reshape(inputs[i].shape) for i in indexes]
         return [new_variable(array, False) for array in arrays]
 
-    def _gradients(self, xp: Any, by_total: Any, by_ahead: Any) -> list[Any]:
-        rows, moves, *rest = self.saved
-        into, filtered = table(moves.swapaxes(-1, -2), 3), rest[-1]
-        count, steps, k = filtered.shape
+    def _gradients(self, xp: Any, by_total: Any, by_ahead: Any, of_moves: bool) -> list[Any]:
+        rows, moves, log_moves, evidence, ahead, filtered = self.saved
+        into, (count, steps, k) = table(moves.swapaxes(-1, -2), 3), filtered.shape
         weight = xp.zeros(count) if by_total is None else table(by_total.array, 0)
         pull = xp.zeros((count, 0, k)) if by_ahead is None else table(by_ahead.array, 2)
-        by_evidence = scratch(xp, count, steps, k)
-        pairs, by_moves = (xp.zeros((count, *moves.shape[1:])) for _ in range(2))
-        results = by_evidence, pairs, by_moves, xp.empty((count, k)), xp.empty((count, k))
-        recursions.backward(count, steps * k * k, rows, into, *rest, weight, pull, *results, k=k)
-
-        pairs = pairs.reshape(self.batch + moves.shape[1:])
-        moves = moves.reshape(self.shapes[1] + moves.shape[1:])
-        pairs *= moves
-        by_moves += pairs.reshape(by_moves.shape)
-        by_start = by_evidence[:, 0] + (0 if by_ahead is None else pull[:, 0])
-        found = [by_start, by_moves, by_evidence]
-
         live = ((weight != 0) | (pull != 0).any(axis=(1, 2))) & (self.total != -INF)
-        if xp is not np or not live.all():
-            found = [xp.where(live.reshape(count, *[1] * (g.ndim - 1)), g, 0) for g in found]
-        for index, shape in enumerate(self.shapes):
-            own = found[index].shape[1:]
-            found[index] = found[index].reshape(self.batch + own)
-            if math.prod(shape) != count:
-                found[index] = sum_to(found[index], shape + own)
-            found[index] = found[index].reshape(shape + own)
+
+        def if_live(found: Any, among: Any) -> Any:
+            if xp is np and among.all():
+                return found
+            return xp.where(among.reshape(len(among), *[1] * (found.ndim - 1)), found, 0)
+
+        own = (moves.shape[1] * of_moves, k, k)
+        shape = (1,) * (len(self.batch) - len(self.shapes[1])) + self.shapes[1]
+        moves = moves.reshape(shape + moves.shape[1:])
+        by_evidence, by_moves = scratch(xp, count, steps, k), xp.zeros(shape + own)
+        # Each sequence sums into matrices of its own, so only some can be in hand at once.
+        most = max(_PAIRS_AT_ONCE, filtered.size) // max(1, math.prod(own))
+        for span, block, index in _blocks(self.batch, shape, most):
+            size = math.prod(block)
+            pairs, tiny = xp.zeros((size, *own)), xp.zeros((size, *own))
+            given = rows[span], into, log_moves, evidence, ahead[span], filtered[span]
+            results = by_evidence[span], pairs, tiny, xp.empty((size, k)), xp.empty((size, k))
+            upstream = weight[span], pull[span]
+            recursions.backward(size, steps * k * k, *given, *upstream, *results, k=k)
+            if of_moves:
+                pairs = pairs.reshape(block + own)
+                pairs *= moves[index]
+                tiny += pairs.reshape(tiny.shape)
+                found = if_live(tiny, live[span]).reshape(pairs.shape)
+                by_moves[index] += _steps.reduced(found, by_moves[index].shape)
+
+        by_start = if_live(by_evidence[:, 0] + (0 if by_ahead is None else pull[:, 0]), live)
+        by_start = _steps.reduced(by_start.reshape(*self.batch, k), (*self.shapes[0], k))
+        by_evidence = if_live(by_evidence, live).reshape(*self.batch, steps, k)
+        found = [by_start, by_moves, _steps.reduced(by_evidence, (*self.shapes[2], steps, k))]
         if self.normalise:
-            for index, p in enumerate([self.first.reshape(found[0].shape), moves]):
-                mass = found[index].sum(axis=-1, keepdims=True)
-                found[index] = found[index] - xp.where(mass == 0, 0, mass * p)
+            for which, p in enumerate([self.first.reshape(by_start.shape), moves][: 1 + of_moves]):
+                mass = found[which].sum(axis=-1, keepdims=True)
+                found[which] = found[which] - xp.where(mass == 0, 0, mass * p)
         return found
 
     def _differentiable_gradients(

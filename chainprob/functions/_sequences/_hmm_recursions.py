@@ -100,7 +100,7 @@ def backward(
     """Pull back the gradients of the total and, if it has steps, of the log of ``ahead``.
 
     The gradient of a log-transition is ``moves * pairs + by_tiny_moves``. ``into`` is ``moves``,
-    transposed.
+    transposed. Those two arrays have no moves if that gradient is not wanted.
     """
     a = rows[s, 1]
     e = rows[s, 2]
@@ -125,9 +125,10 @@ def backward(
             by_evidence[s, t, i] = sum(ratio[s, j] * into[a, move, j, i] for j in range(k))
         for i in range(k):
             by_evidence[s, t, i] = filtered[s, t, i] * (by_evidence[s, t, i] - direct)
-        for i in range(k):
-            for j in range(k):
-                pairs[s, move, i, j] += filtered[s, t, i] * ratio[s, j]
+        if pairs.shape[1] > 0:
+            for i in range(k):
+                for j in range(k):
+                    pairs[s, move, i, j] += filtered[s, t, i] * ratio[s, j]
         if rarely(lost > 0):
             peak = -INF
             for i in range(k):
@@ -146,7 +147,8 @@ def backward(
                         joint = (logs[s, i] - peak) - log_mass + log_moves[a, move, i, j]
                         share = where(tiny, pull * exp(joint - chance), 0.0)
                         by_evidence[s, t, i] += share
-                        by_tiny_moves[s, move, i, j] += share
+                        if pairs.shape[1] > 0:
+                            by_tiny_moves[s, move, i, j] += share
 
 
 @recursion

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from chainprob.functions._sequences import _kalman_recursions as recursions
-from chainprob.kernels import FLOAT64, Shape, cast, sum_to
+from chainprob.functions._sequences._steps import product_to, reduced
+from chainprob.kernels import FLOAT64, cast
 from chainprob.kernels.recursions import INF, rows_of, table
 
 
@@ -22,10 +23,6 @@ def nan_if_invalid(xp: Any, lower: Any) -> Any:
     """NaN for each lower triangle that is not a Cholesky factor, else 0, shaped (..., 1, 1)."""
     positive = (lower.diagonal(0, -2, -1) > 0).all(axis=-1)
     return xp.where(positive, 0 * lower.sum(axis=(-2, -1)), math.nan)[..., None, None]
-
-
-def _reduced(array: Any, shape: Shape) -> Any:
-    return array.reshape(shape) if array.size == math.prod(shape) else sum_to(array, shape)
 
 
 class Covariances:
@@ -58,7 +55,7 @@ class Covariances:
         given = self.rows, self.A, self.C, self.filtered, self.whitener, self.gain, self.carry
         scratch = xp.zeros((count, n, n)), *self._scratch(xp)
         recursions.curvatures(count, self.cost, *given, *found, *scratch, **self.sizes)
-        weight = _reduced(weight, self.batch)
+        weight = reduced(weight, self.batch)
         for index, shape in enumerate(shapes):
             scale = weight[(..., *[None] * len(shape))]
             found[index] = xp.where(scale == 0, 0, scale * found[index].reshape(self.batch + shape))
@@ -108,7 +105,7 @@ class Likelihood:
         by_state, by_output = scale * r, scale * e
         by_drift, shapes = by_state[..., 1:, :], self.shapes
         result = {0: by_state[..., 0, :], 3: by_drift, 6: by_output, 8: -by_output}
-        result = {index: _reduced(value, shapes[index]) for index, value in result.items()}
+        result = {index: reduced(value, shapes[index]) for index, value in result.items()}
         factors = {
             1: (by_state[..., :1, :], r[..., :1, :]),
             2: (by_drift, z[..., :-1, :]),
@@ -118,13 +115,9 @@ class Likelihood:
         }
         for index, curvature in zip(factors, shared.curvatures(xp, weight), strict=True):
             (left, right), shape = factors[index], shapes[index]
-            if index == 1:
-                outer = xp.matmul(left.swapaxes(-1, -2), right)
-            elif shape[-3] == 1:
-                outer = xp.matmul(left.swapaxes(-1, -2), right)[..., None, :, :]
-            else:
-                outer = left[..., :, None] * right[..., None, :]
-            result[index] = _reduced(outer, shape) - _reduced(curvature, shape)
+            timed = (*shape[:-2], 1, *shape[-2:]) if index == 1 else shape
+            outer = product_to(xp, left[..., :, None], right[..., None, :], timed)
+            result[index] = outer.reshape(shape) - reduced(curvature, shape)
         for index, root in zip((1, 4, 7), self.roots, strict=True):
             result[index] = xp.tril(xp.matmul(result[index], xp.where(xp.isfinite(root), root, 0)))
         return [result[index] for index in range(len(shapes))]

@@ -12,7 +12,14 @@ from chainer import Variable
 from chainprob._arrays import quietly_on
 from chainprob.functions._arithmetic import plus
 from chainprob.functions._node import Node
-from chainprob.functions._sequences._steps import but_first, but_last, flipped, product, shrink
+from chainprob.functions._sequences._steps import (
+    but_first,
+    but_last,
+    flipped,
+    product,
+    shrink,
+    shrunk_product,
+)
 from chainprob.kernels.recursions import grid, recursion, rows_of, table
 
 
@@ -77,9 +84,9 @@ class LinearScan(Node):
             pull, y = target(pull), source(y)
             if self.two_sided:
                 by_maps = plus(product(pull, maps, flipped(y)), product(flipped(pull), maps, y))
+                found[0] = shrink(by_maps, maps.shape)
             else:
-                by_maps = product(pull, flipped(y))
-            found[0] = shrink(by_maps, maps.shape)
+                found[0] = shrunk_product(pull, flipped(y), maps.shape)
         return [found[index] for index in indexes]
 
 

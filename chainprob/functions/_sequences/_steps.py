@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +13,43 @@ from chainer import Variable
 from chainprob._arrays import quietly_on
 from chainprob.functions._categorical import Labels, Pick
 from chainprob.functions._node import Node
-from chainprob.kernels import Shape
+from chainprob.kernels import Shape, sum_to
 
 
 def shrink(x: Variable, shape: Shape) -> Variable:
     """Sum a gradient over the axes along which its input was broadcast."""
     with np.errstate(all="ignore"):
         return F.sum_to(x, shape)
+
+
+def reduced(array: Any, shape: Shape) -> Any:
+    """The same for an array."""
+    return array.reshape(shape) if array.size == math.prod(shape) else sum_to(array, shape)
+
+
+def product_to(xp: Any, a: Any, b: Any, shape: Shape) -> Any:
+    """``reduced(a @ b, shape)``, with no temporary that is larger than the arrays at hand.
+
+    Summed axes join the product's own sum, so the gradient of a shared matrix needs no matrix for
+    each sequence or step.
+    """
+    full, own = np.broadcast_shapes(a.shape[:-2], b.shape[:-2], shape[:-2]), shape[-2:]
+    target = (1,) * (len(full) + 2 - len(shape)) + shape[:-2]
+    batch, most = list(full), max(a.size, b.size)
+    inner: list[int] = []
+    for axis in reversed(range(len(full))):
+        if full[axis] != target[axis] and (not inner or math.prod([*batch, *own]) > most):
+            batch[axis] = 1
+            inner.append(axis)
+    kept = [axis for axis in range(len(full)) if axis not in inner]
+    depth = math.prod(full[axis] for axis in inner) * a.shape[-1]
+
+    def stacked(x: Any) -> Any:
+        x = xp.broadcast_to(x, full + x.shape[-2:]).transpose(*kept, *inner[::-1], -2, -1)
+        return x.reshape(*batch, depth, x.shape[-1])
+
+    a, b = stacked(a.swapaxes(-1, -2)).swapaxes(-1, -2), stacked(b)
+    return reduced(a * b if depth == 1 else xp.matmul(a, b), shape)
 
 
 def flipped(x: Variable) -> Variable:
@@ -28,17 +59,21 @@ def flipped(x: Variable) -> Variable:
 class _Product(Node):
     input_names = ("left factor", "right factor")
 
+    def __init__(self, shape: Shape | None = None) -> None:
+        self.shape = shape
+
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
         self.keep_inputs(inputs)
-        with quietly_on(inputs[0]) as xp:
-            return (xp.matmul(*inputs),)
+        a, b = inputs
+        with quietly_on(a) as xp:
+            return (xp.matmul(a, b) if self.shape is None else product_to(xp, a, b, self.shape),)
 
     def backward(self, indexes: Sequence[int], upstream: Sequence[Variable]) -> list[Variable]:
         a, b = self.kept_inputs()
         return [
-            shrink(product(flipped(a), upstream[0]), b.shape)
+            shrunk_product(flipped(a), upstream[0], b.shape)
             if index
-            else shrink(product(upstream[0], flipped(b)), a.shape)
+            else shrunk_product(upstream[0], flipped(b), a.shape)
             for index in indexes
         ]
 
@@ -48,6 +83,10 @@ def product(first: Variable, *others: Variable) -> Variable:
     for other in others:
         (first,) = _Product().apply((first, other))
     return first
+
+
+def shrunk_product(a: Variable, b: Variable, shape: Shape) -> Variable:
+    return _Product(shape).apply((a, b))[0]
 
 
 def sandwich(outer: Variable, inner: Variable) -> Variable:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import ast
 import functools
 import hashlib
@@ -29,6 +28,7 @@ from chainprob.kernels._llvm.builder import (
     word_at,
 )
 from chainprob.kernels._llvm.simd import Vectors, scalar_type
+from chainprob.kernels._llvm.stopping import return_if_set
 
 Kinds = Sequence[tuple[np.dtype, int]]
 """Each array's dtype and number of axes."""
@@ -46,13 +46,22 @@ _COMPARISONS = {
     ast.Eq: "==",
     ast.NotEq: "!=",
 }
+_SHORT = 64  # A loop of a known length up to this needs no look at the stop flag.
+
+
+def _depth(body: Sequence[Any]) -> int:
+    """How deeply the loops in ``body`` nest."""
+    depths = (isinstance(node, ast.For) + _depth(getattr(node, "body", [])) for node in body)
+    return max(depths, default=0)
 
 
 class Writer:
     """Writes the body. A literal stays a Python number until it meets a value with a type."""
 
-    def __init__(self, b: ir.IRBuilder, constants: Mapping[str, Any]) -> None:
-        self.b, self.constants = b, constants
+    def __init__(self, b: ir.IRBuilder, constants: Mapping[str, Any], stop: ir.Value) -> None:
+        self.b, self.constants, self.stop = b, constants, stop
+        self.loops = 0  # those that are open
+        self.has_long_items = False
         self.arrays: dict[str, tuple[ir.Value, list[ir.Value]]] = {}
         self.operations: Mapping[str, Callable[..., list[Any]]] = {}
         self.names: dict[str, Any] = {}
@@ -164,8 +173,14 @@ class Writer:
                         *[0] * (len(args) == 1), *map(self.value, args)
                     )
                     first, last = (I64(0), b.sub(start, stop)) if down else (start, stop)
+                    is_short = isinstance(last, ir.Constant) and last.constant <= _SHORT
                     with counting(b, first, last) as index:
+                        is_outer = not is_short and _depth(inner) >= (2 if self.loops else 1)
+                        if self.has_long_items and is_outer:
+                            return_if_set(b, self.stop)
+                        self.loops += 1
                         self.block(inner, **{name: b.sub(start, index) if down else index})
+                        self.loops -= 1
                 case _:
                     raise NotImplementedError(f"an indexed loop cannot use {ast.unparse(node)}")
         self.names = outer
@@ -174,7 +189,7 @@ class Writer:
 def _write(
     module: ir.Module, name: str, function: Any, kinds: Kinds, fixed: Mapping[str, int]
 ) -> None:
-    """The function takes the address of (count, parts, *sizes), that of the arrays, and a part."""
+    """The function takes the array [count, parts, *sizes], the arrays and stop flag, and a part."""
     names, body = lowered(function)
     floats = {name for name, (kind, _) in zip(names, kinds, strict=True) if kind == np.float64}
     vectoriser = Vectoriser(fixed, floats)
@@ -192,8 +207,10 @@ def _write(
 
     b = ir.IRBuilder(inner.append_basic_block())
     numbers, operands, part, *data = inner.args
-    writer = Writer(b, function.__globals__)
+    numbers = data_of(b, numbers)
+    writer = Writer(b, function.__globals__, data_of(b, item_of(b, operands, len(kinds))))
     writer.operations = vectoriser.operations
+    writer.has_long_items = bool(fixed)  # Elsewhere a look at the flag is not worth its cost.
     for slot, (own, pointer, (_, ndim)) in enumerate(zip(names, data, kinds, strict=True)):
         pointer.add_attribute("noalias")
         shape = [length_of(b, item_of(b, operands, slot), axis) for axis in range(ndim)]
@@ -203,6 +220,7 @@ def _write(
     count, parts = (b.load(word_at(b, numbers, index)) for index in range(2))
     start, stop = (b.sdiv(b.mul(count, b.add(part, I64(i))), parts) for i in range(2))
     with counting(b, start, stop) as item:
+        return_if_set(b, writer.stop)
         writer.block(body, s=item)
     b.ret_void()
 
@@ -225,11 +243,15 @@ def run(
     sizes: Mapping[str, int],
     *,
     specialise: bool = False,
+    is_long: bool = False,
 ) -> None:
-    """Do ``count`` items. With ``specialise``, the code is compiled for these very sizes."""
+    """Do ``count`` items. With ``specialise``, the code is compiled for these very sizes.
+
+    Ctrl-C stops a call that ``is_long``: between items, and if specialised inside them too.
+    """
     if not all(x.flags.c_contiguous and x.flags.aligned for x in arrays):
         raise ValueError(f"{function.__name__} takes contiguous arrays")
     kinds = tuple([(x.dtype, x.ndim) for x in arrays])
     code = _compiled(function, kinds, tuple(sizes.items()) if specialise else ())
-    numbers = array.array("q", [count, parts, *[sizes[name] for name in sizes_of(function)]])
-    threads.share(code, numbers.buffer_info()[0], id(arrays), parts)
+    numbers = np.array([count, parts, *[sizes[name] for name in sizes_of(function)]], np.int64)
+    threads.run_kernel(code, numbers, arrays, parts, is_long=is_long)

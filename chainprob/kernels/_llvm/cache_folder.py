@@ -4,17 +4,10 @@ import functools
 import hashlib
 import os
 import sys
-import threading
 from pathlib import Path
 
 import llvmlite
 import llvmlite.binding
-
-from chainprob.kernels._fork import hold_across_fork
-
-# A child forked in the middle of a compile would inherit the compiler's locks, held for ever.
-compiler_lock = threading.RLock()
-hold_across_fork(compiler_lock)
 
 
 def cache_root() -> Path:

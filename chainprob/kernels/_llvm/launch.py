@@ -21,6 +21,7 @@ from chainprob.kernels._trace.program import Program
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _UNROLLED_ROW = 12
+_LONG = 1 << 30  # instructions, roughly, from which a call must be open to Ctrl-C
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
 
@@ -33,8 +34,8 @@ class _Recipe(NamedTuple):
     buffers: list[tuple[Callable[..., Any], Shape, np.dtype]]
     code: int
     plan: np.ndarray
-    plan_address: int
     parts: int
+    is_long: bool
     has_private_sums: bool
 
 
@@ -63,7 +64,7 @@ def run(
         inputs += [np.asarray(term, order="C") for term in terms]
     buffers = into or [allocate(size, kind) for allocate, size, kind in recipe.buffers]
     operands = (*inputs, *buffers)
-    threads.share(recipe.code, recipe.plan_address, id(operands), recipe.parts)
+    threads.run_kernel(recipe.code, recipe.plan, operands, recipe.parts, is_long=recipe.is_long)
     if not recipe.has_private_sums:
         return buffers
     with np.errstate(all="ignore"):
@@ -141,7 +142,8 @@ def _prepare(
         for slot, target in enumerate(targets, len(inputs))
     ]
     code = _compile(main, Nest(working, len(axes), tuple(accesses), short))
-    return _Recipe(early, working, buffers, code, plan, plan.ctypes.data, parts, bool(private))
+    is_long = weighted_size(main, shape) * cost_of(main) >= _LONG
+    return _Recipe(early, working, buffers, code, plan, parts, is_long, bool(private))
 
 
 def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np.dtype]:

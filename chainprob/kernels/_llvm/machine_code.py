@@ -16,7 +16,8 @@ from typing import Any
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from chainprob.kernels._llvm.cache_folder import cache_root, compiler_lock, entry_name, processor
+from chainprob.kernels._fork import no_fork
+from chainprob.kernels._llvm.cache_folder import cache_root, entry_name, processor
 
 _CHECKSUM_BYTES = 32
 _addresses: dict[str, int] = {}
@@ -102,7 +103,7 @@ def address_of(
     to LLVM to vectorise.
     """
     name = entry_name(identity)
-    with compiler_lock:
+    with no_fork:
         if name not in _addresses:
             engine = _engine()
             code = _object_code(name, lambda: _compile(name, write, scalar))

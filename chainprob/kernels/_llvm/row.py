@@ -19,6 +19,7 @@ from chainprob.kernels._llvm.simd import (
     speculate,
     type_suffix,
 )
+from chainprob.kernels._llvm.stopping import return_if_set
 from chainprob.kernels._trace import expr as e
 from chainprob.kernels._trace.expr import Expr
 from chainprob.kernels._trace.program import Program
@@ -57,6 +58,7 @@ class Row:
         nest: Nest,
         length: ir.Value,
         strides: Sequence[ir.Value],
+        stop: ir.Value,
     ) -> None:
         # LLVM takes a vector apart unless its length is a power of 2.
         lanes = nest.short and 1 << (nest.short - 1).bit_length()
@@ -67,7 +69,7 @@ class Row:
         self.filled = None
         if 0 < nest.short < lanes:
             self.filled = ir.Constant(self.v.of(I1), [int(i < nest.short) for i in range(lanes)])
-        self.length, self.strides = length, strides
+        self.length, self.strides, self.stop = length, strides, stop
         self.addresses: Sequence[ir.Value] = ()
         self.gaps: Sequence[ir.Value] = ()  # from one row to the next
         self.known: dict[Expr, Any] = {}
@@ -114,6 +116,8 @@ class Row:
 
     def _write_row(self, addresses: Sequence[ir.Value]) -> None:
         program, self.addresses = self.program, addresses
+        if not self.short:
+            return_if_set(self.b, self.stop)
         for x in e.placeholders(program.arity):
             if x not in self.known and self.operands[x.payload].walk == "fixed":
                 self.known[x] = self._input(x.payload, I64(0), None)
@@ -198,6 +202,7 @@ class Row:
 
         general, done = b.append_basic_block(), b.append_basic_block()
         if any(x.op is e.ITEM for x in steps):
+            return_if_set(b, self.stop)
             b.branch(general)  # beside an iteration, masks cost nothing
         else:
             if not self.short:

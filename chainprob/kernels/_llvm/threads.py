@@ -15,9 +15,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
-from chainprob.kernels._llvm import machine_code
+from chainprob.kernels._fork import no_fork
+from chainprob.kernels._llvm import machine_code, stopping
 from chainprob.kernels._llvm.builder import I32, I64, counting, define, forever, variable, word_at
 
 _FUNCTION = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
@@ -162,7 +164,7 @@ class _Pool:
         api = ctypes.pythonapi
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", api))
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-        with machine_code.compiler_lock:
+        with no_fork:
             while self.workers < min(count, self.limit):
                 lock = self.board[_SEATS + 2 * self.workers + 1] = new_lock()
                 acquire(("PyThread_acquire_lock", api))(lock, 1)
@@ -193,6 +195,21 @@ def share(work: int, first: int, second: int, parts: int) -> None:
     pool.share(pool.address, work, first, second, parts)
 
 
+def run_kernel(
+    code: int, numbers: np.ndarray, operands: tuple[Any, ...], parts: int, *, is_long: bool
+) -> None:
+    """Share a kernel that takes ``numbers``, and a tuple of arrays that ends in its stop flag."""
+
+    def work(flag: np.ndarray) -> None:
+        arrays = (*operands, flag)
+        share(code, id(numbers), id(arrays), parts)
+
+    if is_long:
+        stopping.run_stoppable(work)
+    else:
+        work(stopping.NEVER)
+
+
 def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
     """Call ``work(start, stop)``, which should release the GIL, on slices of ``range(count)``."""
     # ctypes drops what a callback raises, and an interrupt can come before any ``try``.
@@ -201,8 +218,9 @@ def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
 
     def run_part(_: int, __: int, part: int) -> None:
         try:
-            work(count * part // parts, count * (part + 1) // parts)
-            finished.append(part)
+            if not errors:
+                work(count * part // parts, count * (part + 1) // parts)
+                finished.append(part)
         except BaseException as error:
             errors.append(error)
 

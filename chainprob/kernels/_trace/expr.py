@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import numbers
-import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
-from chainprob.kernels._fork import hold_across_fork
+from chainprob.kernels._fork import new_lock
 
 Operand: TypeAlias = "Expr | float"
 
@@ -166,10 +165,7 @@ class Loop(Op):
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
-_interning_lock = threading.RLock()
-
-
-hold_across_fork(_interning_lock)
+_interning_lock = new_lock()
 
 
 def node(op: Op, *args: Expr, payload: Any = None) -> Expr:

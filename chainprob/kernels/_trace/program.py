@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
+from chainprob.kernels._fork import cached_attribute
 from chainprob.kernels._trace import expr as e
 from chainprob.kernels._trace.expr import Expr, Op, Operand, node
 from chainprob.kernels._trace.formula import Formula, derivative, weighted
@@ -48,7 +48,7 @@ class Program:
             self.built[key] = Program(len(inputs), gradients)
         return self.built[key]
 
-    @functools.cached_property
+    @cached_attribute
     def _operations(self) -> set[Op]:
         """Every operation, those inside formulas included."""
         seen: set[Expr] = set()
@@ -60,23 +60,23 @@ class Program:
                     pending.append(expr.op.expand(*e.placeholders(len(expr.args))))
         return {expr.op for expr in seen}
 
-    @functools.cached_property
+    @cached_attribute
     def iterates(self) -> bool:
         return any(isinstance(op, e.Loop) for op in self._operations)
 
-    @functools.cached_property
+    @cached_attribute
     def needs_float64(self) -> bool:
         # Rounding errors add up over an iteration's steps.
         return self.iterates or any(
             isinstance(op, Formula) and op.float64 for op in self._operations
         )
 
-    @functools.cached_property
+    @cached_attribute
     def reductions(self) -> list[Expr]:
         """The reductions along the last axis, each after those it needs."""
         return [expr for expr in e.schedule(self.outputs) if expr.op in ROW_OPS]
 
-    @functools.cached_property
+    @cached_attribute
     def per_row(self) -> list[bool]:
         """For each output, whether it has one value per row."""
         reduced = set(self.reductions)
