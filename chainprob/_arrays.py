@@ -214,6 +214,12 @@ def common_dtype(owner: str, given: Mapping[str, Given]) -> np.dtype | None:
     return found
 
 
+def is_float64(value: Given) -> bool:
+    """Whether it came with that dtype, as plain numbers do not."""
+    dtype = value.dtype if isinstance(value, Variable) else value.preferred
+    return dtype is not None and dtype == np.float64
+
+
 def default_dtype(given: Mapping[str, Given]) -> np.dtype:
     preferred = [v.preferred for v in given.values() if isinstance(v, Literal) and v.preferred]
     return np.result_type(*preferred) if preferred else chainer.get_dtype()

@@ -10,8 +10,8 @@ import chainer
 from chainer import Variable
 
 from chainprob._chainer_internals import share_kl_table
-from chainprob.functions import elementwise
-from chainprob.kernels import formula
+from chainprob.functions import elementwise, rounded
+from chainprob.kernels import FLOAT64, formula
 
 Rule = Callable[[Any, Any], Variable]
 R = TypeVar("R", bound=Rule)
@@ -57,6 +57,14 @@ TABLE = _Table()
 share_kl_table(TABLE)
 
 
+def _would_lose_digits(p: Any, q: Any) -> bool:
+    """Whether the two are of plain numbers, so that only their divergence is to be rounded."""
+    if not (hasattr(p, "_in_float64") and hasattr(q, "_in_float64")):
+        return False  # the rule asks for the divergence of their parts
+    plain = p._needs_float64 or q._needs_float64 or (p._is_plain and q._is_plain)
+    return plain and p._dtype == q._dtype != FLOAT64
+
+
 def register_kl(p_class: type, q_class: type) -> Callable[[R], R]:
     """Decorate ``rule(p, q)`` as the KL divergence between two classes and their subclasses."""
     for cls in (p_class, q_class):
@@ -64,10 +72,16 @@ def register_kl(p_class: type, q_class: type) -> Callable[[R], R]:
             raise TypeError(f"register_kl takes Distribution classes, not {cls!r}")
 
     def register(rule: R) -> R:
+        is_ours = getattr(rule, "__module__", "").startswith("chainprob.")
+
         @functools.wraps(rule, updated=())
         def aligned(p: Any, q: Any) -> Variable:
             if hasattr(p, "_matched_to") and hasattr(q, "_matched_to"):
                 p, q = p._matched_to(q), q._matched_to(p)
+            if is_ours and _would_lose_digits(p, q):
+                wide = p._widened(), q._widened()
+                if None not in wide:
+                    return rounded(rule(*wide), p._dtype)
             return rule(p, q)
 
         TABLE[p_class, q_class] = aligned

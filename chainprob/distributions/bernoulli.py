@@ -88,7 +88,7 @@ class Bernoulli(SuccessProbability):
     # The edges of the support are added to these four, which leaves only 0 <= x < 1.
     @fused
     def cdf(self: Traced, x: Expr) -> Expr:
-        return self._q
+        return in_float64(self._q)
 
     @fused
     def log_cdf(self: Traced, x: Expr) -> Expr:
@@ -105,7 +105,12 @@ class Bernoulli(SuccessProbability):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         at_top = (x == 1) & (self._log_p > -INF)
-        return (x > self._q) | at_top | (self._log_q == -INF)
+        # A level that was rounded from the cdf at 0 counts as reached.
+        return (
+            (x * (1 - 0.5 * ops.limit("eps")) > in_float64(self._q))
+            | at_top
+            | (self._log_q == -INF)
+        )
 
     @fused_property
     def mean(self: Traced) -> Expr:

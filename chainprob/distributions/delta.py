@@ -22,6 +22,7 @@ class Delta(Scalar):
     value = parameter(constraints.real, "The only value.")
 
     support = "{value}"
+    _rounding_moves_atoms = True
 
     def __init__(self, value: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__({"value": value}, validate_args)

@@ -16,6 +16,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._batch_view import indexable, scores_its_draws
 from chainprob._distribution import Distribution, draw
 from chainprob._kl import kl_divergence, register_kl
+from chainprob.distributions._core.digits import widened
 from chainprob.functions import joint_log, node_for, safe_exp, safe_log, sum_last
 from chainprob.kernels import Expr, Shape, formula, ops
 
@@ -171,6 +172,12 @@ class Independent(Distribution):
             return self
         adopted = inner._matched_to(other)
         return self if adopted is inner else Independent(adopted, self._ndims)
+
+    _is_plain = property(lambda self: getattr(self.distribution, "_is_plain", False))
+
+    def _widened(self) -> Independent | None:
+        inner = widened(self.distribution)
+        return None if inner is None else Independent(inner, self._ndims)
 
     @property
     def _parameters(self) -> Any:

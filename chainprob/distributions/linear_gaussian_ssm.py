@@ -14,6 +14,7 @@ from chainprob._batch_view import BatchView
 from chainprob._random import Noise
 from chainprob.distributions._bases.observations import Observations
 from chainprob.distributions._bases.sequence import Axes, SequenceModel
+from chainprob.distributions._core.digits import widened
 from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
@@ -154,6 +155,14 @@ class LinearGaussianSSM(SequenceModel):
     @property
     def _observation_shape(self) -> Shape:
         return tuple(self.observation_noise.event_shape)
+
+    def _widened(self) -> Any:
+        parts = {name: widened(part) for name, part in self._parts.items()}
+        if None in parts.values():
+            return None
+        wide = self._with_wide_parameters()
+        wide._parts = parts
+        return wide
 
     def _system(self) -> System:
         first, w, v = map(_loc_and_root, self._parts.values())

@@ -17,6 +17,7 @@ from chainprob._cache import CACHE, reachable
 from chainprob._distribution import Distribution, draw, require_distribution
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob.distributions._bases.scored_noise import keeps_methods
+from chainprob.distributions._core import digits
 from chainprob.distributions._foreign import Adopted
 from chainprob.distributions._pushforward import Pushforward
 from chainprob.functions import node_for
@@ -54,6 +55,7 @@ def _tail(name: str) -> Any:
     return method
 
 
+@digits.keep_digits
 class TransformedDistribution(Distribution):
     r"""The distribution of :math:`y = f(x)`, where :math:`x` is drawn from ``base``.
 
@@ -276,6 +278,24 @@ class TransformedDistribution(Distribution):
     def _parameters(self) -> Any:
         """Tells a distribution of plain numbers which dtype and device to adopt."""
         return getattr(self._now().base, "_parameters", None)
+
+    _dtype = property(lambda self: self._now().place.dtype)
+    _needs_float64 = property(lambda self: getattr(innermost(self._base), "_needs_float64", False))
+    _rounding_moves_atoms = property(lambda self: self._now().discrete)
+
+    @property
+    def _is_plain(self) -> bool:
+        arrays = own_variables(self._chain).values()
+        has_floats = any(value.dtype.kind == "f" for value in arrays)
+        return not has_floats and getattr(self._base, "_is_plain", False)
+
+    def _widened(self) -> TransformedDistribution | None:
+        base, chain = digits.widened(self._base), self._chain._in_float64()
+        if base is None or chain is None or self._adds_arrays():
+            return None
+        wide = self._with(base, self._batch_shape)
+        wide._chain = chain
+        return wide
 
     def _adds_arrays(self) -> bool:
         own = ("_base", "_chain", CACHE)

@@ -1,7 +1,16 @@
 """Differentiable functions and the FunctionNodes behind the distributions."""
 
 from chainprob.functions import _mixture as mixtures
-from chainprob.functions._arithmetic import add, as_dtype, choose, kept_where, plus, subtract, times
+from chainprob.functions._arithmetic import (
+    add,
+    as_dtype,
+    choose,
+    kept_where,
+    plus,
+    rounded,
+    subtract,
+    times,
+)
 from chainprob.functions._bernoulli import BernoulliLogProb, check_extreme_grad
 from chainprob.functions._categorical import CategoricalLogProb, Labels, Pick, row_indices
 from chainprob.functions._elementwise import (

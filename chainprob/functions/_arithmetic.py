@@ -7,7 +7,7 @@ from chainer import Variable
 
 from chainprob._arrays import quietly_on
 from chainprob.functions._elementwise import node_for
-from chainprob.kernels import Expr, Shape, cast, formula, ops
+from chainprob.kernels import INF, Expr, Shape, cast, formula, in_float64, ops
 
 
 @formula
@@ -50,6 +50,21 @@ def as_dtype(x: Any, dtype: Any, shape: Shape = ()) -> Any:
     if not isinstance(x, Variable):
         return cast(x, np.dtype(dtype))
     return node_for(_cast).over([x], shape, dtype=np.dtype(dtype))
+
+
+@formula
+def _rounded(x: Expr) -> Expr:
+    x = in_float64(x)
+    # A value that overflows becomes a constant, so that a new -inf has no gradient.
+    overflows = (abs(x) > ops.limit("max")) & (abs(x) < INF)
+    return ops.rarely(overflows, ops.where(x > 0, INF, -INF), x)
+
+
+def rounded(x: Variable, dtype: np.dtype) -> Variable:
+    """A result in the narrower ``dtype``. Integers stay as they are."""
+    if x.dtype.kind != "f" or x.dtype == dtype:
+        return x
+    return node_for(_rounded).over([x], dtype=dtype)
 
 
 @formula

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
+import chainer
 from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._cache import Holder
 from chainprob.constraints import Constraint
-from chainprob.functions import node_for
-from chainprob.kernels import Expr, Shape, formula
+from chainprob.functions import as_dtype, node_for
+from chainprob.kernels import FLOAT64, Expr, Shape, formula
 from chainprob.transforms import _supports
 from chainprob.transforms._placement import Place
 
@@ -23,6 +25,24 @@ def _negative(x: Expr) -> Expr:
 
 def negative(x: Variable) -> Variable:
     return node_for(_negative).over([x])
+
+
+def _wide_copy(value: Any) -> Any:
+    if isinstance(value, Variable):
+        return as_dtype(value, FLOAT64) if value.dtype.kind == "f" else value
+    if isinstance(value, dict):
+        return {key: _wide_copy(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_wide_copy, value))
+    if not isinstance(value, Transform | chainer.Distribution):
+        return value
+    if type(value).__module__.startswith("chainprob.transforms."):
+        other = copy.copy(value)
+        vars(other).update(_wide_copy(vars(value)))
+        return other
+    if (wide := getattr(value, "_widened", lambda: None)()) is None:
+        raise NotImplementedError
+    return wide
 
 
 class Transform(Holder):
@@ -104,6 +124,13 @@ class Transform(Holder):
     def _spread(self, stddev: Variable) -> Variable:
         """For an affine map, the standard deviation of the output."""
         return self.forward(stddev)
+
+    def _in_float64(self) -> Any:
+        """This map on float64 copies of its arrays, or None for a Link or a user's class."""
+        try:
+            return _wide_copy(self)
+        except NotImplementedError:
+            return None
 
     def _require(self, source: str, wanted: str) -> None:
         if getattr(type(self), source) is getattr(Transform, source):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -14,8 +15,16 @@ from chainprob import _arrays
 from chainprob._arrays import ArrayLike, Literal, at_index, first_index
 from chainprob._distribution import summarise
 from chainprob.functions import node_for
-from chainprob.kernels import Formula, Shape
+from chainprob.kernels import FLOAT64, Formula, Shape, in_float64
 from chainprob.transforms._base import Transform
+
+
+@functools.cache
+def _unrounded(rule: Formula) -> Formula:
+    """The same formula, which rounds only its result."""
+    return Formula(
+        lambda *args: rule(*map(in_float64, args)), name=rule.name, arguments=rule.arguments
+    )
 
 
 class ElementwiseTransform(Transform):
@@ -90,7 +99,10 @@ class ElementwiseTransform(Transform):
             or _arrays.common_dtype(owner, data)
             or _arrays.default_dtype(data)
         )
-        operands = [_arrays.as_float(operand, dtype, device) for operand in given.values()]
+        working = dtype
+        if dtype != FLOAT64 and _arrays.is_float64(*data.values()):
+            working, rule = FLOAT64, _unrounded(rule)
+        operands = [_arrays.as_float(operand, working, device) for operand in given.values()]
         return node_for(rule).over(operands, dtype=dtype)
 
     def forward(self, x: ArrayLike) -> Variable:

@@ -9,16 +9,22 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
+from chainprob._arrays import quietly_on
 from chainprob._cache import cached_property
 from chainprob.distributions._core.fused import kl_shape
 from chainprob.distributions._core.parametric import Parametric, parameter
 from chainprob.functions import log_softmax, node_for, row_indices, safe_exp, safe_log
-from chainprob.kernels import INF, NAN, Expr, cast, formula, ops, relative_entropy
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, cast, formula, ops, relative_entropy
 
 
 @formula
 def _check_simplex(p: Expr, poison: Expr) -> Expr:
     return p * (1 + poison)
+
+
+@formula
+def _widen_simplex(p: Expr, total: Expr) -> Expr:
+    return p / total
 
 
 @formula
@@ -82,6 +88,14 @@ class ClassWeights(Parametric):
             raise ValueError(
                 f"{type(self).__name__}: {self._given_name} of shape {shape} has no classes"
             )
+
+    def _in_float64(self, name: str, value: Variable) -> Variable:
+        if name != "p":
+            return super()._in_float64(name, value)
+        with quietly_on(value.array) as xp:
+            total = value.array.sum(-1, dtype=FLOAT64)
+            total = xp.where(constraints.simplex.holds(value.array), total, NAN)
+        return node_for(_widen_simplex).over((value, total[..., None]), dtype=FLOAT64)
 
     def _poison(self) -> Any:
         """0 for each row of ``p`` that is on the simplex, and NaN for the others."""

@@ -26,6 +26,7 @@ from chainprob.functions import (
     PRECISION,
     TRIANGLE,
     Root,
+    algebra,
     as_dtype,
     as_stack,
     factor_of,
@@ -37,7 +38,7 @@ from chainprob.functions import (
     succeeded,
     working_dtype,
 )
-from chainprob.kernels import INF, Expr, Shape, formula, ops
+from chainprob.kernels import FLOAT64, INF, Expr, Shape, formula, ops
 
 real_vector = constraints.Independent(constraints.real, 1)
 real_matrix = constraints.Independent(constraints.real, 2)
@@ -192,6 +193,22 @@ class Multivariate(Parametric):
             return {}
         with chainer.no_backprop_mode():  # these are arrays, so one entry serves both modes
             return self._cached_factors
+
+    @cached_property
+    def _cached_wide(self) -> Any:
+        return super()._widened()
+
+    def _widened(self) -> Any:
+        return self._cached_wide if self._definite_names() else super()._widened()
+
+    def _in_float64(self, name: str, value: Variable) -> Variable:
+        wide = super()._in_float64(name, value)
+        if name not in self._definite_names():
+            return wide
+        with _arrays.quietly_on(value.array):
+            ok = matrix_checks.is_symmetric(value.array)
+            gate = gate_from(ok, ok, FLOAT64)[..., None, None]
+        return node_for(_gated).over((algebra.symmetric_part(wide), gate))
 
     def _validate(self) -> None:
         owner, factors = type(self).__name__, self._factors()

@@ -1,6 +1,5 @@
 """The base of scalar families whose draws can saturate, and so are scored from their noise."""
 
-import math
 from typing import Any
 
 from chainer import Variable
@@ -19,7 +18,7 @@ def keeps_methods(d: Any, family: type) -> bool:
 
 def noise_for(d: Any, sample_shape: int | Shape, rng: Any) -> tuple[Shape, Noise]:
     shape = _arrays.as_shape(sample_shape, "sample_shape") + d.batch_shape
-    return shape, Noise(d._parameters.device, rng, math.prod(shape))
+    return shape, d._noise_for(shape, rng)
 
 
 class ScoredByNoise(ElementwiseDistribution):

@@ -162,6 +162,15 @@ class SequenceModel(Parametric):
         }
         return other
 
+    @property
+    def _dtype(self) -> np.dtype:
+        return self._aligned()._parameters.dtype
+
+    @property
+    def _is_plain(self) -> bool:
+        parts = self._parts.values()
+        return super()._is_plain and all(getattr(part, "_is_plain", False) for part in parts)
+
     def _observe(
         self, method: str, x: ArrayLike, lengths: ArrayLike, mask: ArrayLike
     ) -> tuple[Any, Observations]:

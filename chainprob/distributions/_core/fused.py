@@ -14,10 +14,10 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, at_index, first_index
-from chainprob.distributions._core import edges
+from chainprob.distributions._core import digits, edges
 from chainprob.distributions._core.parametric import Parametric, parameter
-from chainprob.functions import may_hold_nan, node_for, without_slope_at_zero
-from chainprob.kernels import INPUT, Expr, Formula, number, ops, placeholders, schedule
+from chainprob.functions import may_hold_nan, node_for, rounded, without_slope_at_zero
+from chainprob.kernels import FLOAT64, INPUT, Expr, Formula, number, ops, placeholders, schedule
 
 Traced: TypeAlias = Any
 """Stands for the distribution inside a fused method: its parameters are traced values."""
@@ -81,6 +81,8 @@ def _in_order(slopes: Mapping[str, Any], family: Family, extra: Sequence[str] = 
 class _Trace(NamedTuple):
     formula: Formula
     without_gradient: tuple[str, ...]
+    is_count_tail: bool = False
+    """``icdf`` undoes the cdf of a count only if both read the same digits of plain numbers."""
 
 
 class _Traceable:
@@ -131,16 +133,21 @@ class _Traceable:
         def with_edges(d: _Symbols, x: Expr) -> Expr:
             return rule(functools.partial(inner, *d._values), d, x)
 
-        is_count = _Symbols(family, placeholders(count)).domain.discrete and self.name != "icdf"
-        return _Trace(guarded(bind(with_edges)), counts + self.arguments * is_count)
+        discrete = _Symbols(family, placeholders(count)).domain.discrete
+        counts += self.arguments * (discrete and self.name != "icdf")
+        return _Trace(guarded(bind(with_edges)), counts, discrete and self.name != "log_prob")
 
-    def evaluate(self, d: Any, args: Sequence[Any], summed_axes: int = 0) -> Variable:
-        variables = d._parameters.variables()
-        trace = self.traced(_family_of(d))
+    def evaluate(
+        self, d: Any, args: Sequence[Any], summed_axes: int = 0, wide: bool = False
+    ) -> Variable:
+        """With ``wide``, the result is float64 and nothing has been rounded on the way."""
+        held, trace = d._parameters, self.traced(_family_of(d))
+        exact = wide or (trace.is_count_tail and not held.has_own_dtype)
+        variables = held.unrounded(d.arg_constraints) if exact else held.variables()
         node = node_for(trace.formula)
         node.without_gradient = trace.without_gradient
         operands = [*variables.values(), *args]
-        return node.over(operands, d._batch_shape, summed_axes, d._parameters.dtype)
+        return node.over(operands, d._batch_shape, summed_axes, FLOAT64 if wide else held.dtype)
 
 
 class fused(_Traceable):
@@ -157,18 +164,34 @@ class fused(_Traceable):
     def __call__(self, d: Any, *args: ArrayLike, **named: ArrayLike) -> Variable:
         if named or len(args) != len(self.arguments):
             args = inspect.signature(self.function).bind(d, *args, **named).args[1:]
+        if self.name in digits.METHODS:
+            return self.at(d, args[0])
         data = []
         for arg in args:
             d, x = d._read_data(arg, self.name)
             data.append(x)
         return self.evaluate(d, data)
 
+    def at(self, d: Any, given: ArrayLike, summed_axes: int = 0) -> Variable:
+        """The value at a user's data, rounded only at the end."""
+        d, x = d._read_data(given, self.name)
+        if not digits.would_lose_digits(d, self.name, given):
+            return self.evaluate(d, [x], summed_axes)
+        wide = self.evaluate(d, [x], summed_axes, wide=True)
+        return digits.finish(
+            d, self.name, wide, x, lambda y: self.evaluate(d, [y], summed_axes), summed_axes
+        )
+
 
 class fused_property(_Traceable):
     """The same as :class:`fused`, for a property."""
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else self.evaluate(instance, ())
+        if instance is None:
+            return self
+        if not instance._is_plain or self.name.startswith("_"):
+            return self.evaluate(instance, ())
+        return rounded(self.evaluate(instance, (), wide=True), instance._dtype)
 
     def __set__(self, instance: Any, value: Any) -> None:
         raise AttributeError(f"{type(instance).__name__}.{self.name} is read-only")
@@ -293,8 +316,7 @@ class ElementwiseDistribution(Parametric):
         method = type(self).log_prob
         if not isinstance(method, fused):
             return super()._summed_log_prob(x, ndim)
-        d, x = self._read_data(x, "log_prob")
-        total = method.evaluate(d, [x], ndim)
-        if _may_have_poles(_family_of(d)) and may_hold_nan(total):  # two infinities may have met
+        total = method.at(self, x, ndim)
+        if _may_have_poles(_family_of(self)) and may_hold_nan(total):  # two infinities may have met
             return super()._summed_log_prob(x, ndim)
         return without_slope_at_zero(total)

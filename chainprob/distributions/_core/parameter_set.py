@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import chainer
@@ -17,7 +17,7 @@ from chainprob._cache import Holder
 from chainprob._chainer_internals import array_of
 from chainprob._distribution import summarise
 from chainprob.constraints import Constraint, pass_together
-from chainprob.kernels import Shape
+from chainprob.kernels import FLOAT64, Shape, cast
 
 Selection = tuple[Shape, tuple[Any, ...]]
 
@@ -136,6 +136,40 @@ class ParameterSet(Holder):
         other._fallback = dtype, device
         other._resolve()
         return other
+
+    def _unrounded(self, name: str, constraint: Constraint) -> Given:
+        """A parameter as it was given, unless it is numbers that only rounding makes valid."""
+        value = self.given[name]
+        if isinstance(value, Variable):
+            return value
+        exact = cast(value.array, FLOAT64)
+        with np.errstate(all="ignore"):
+            valid = constraint.holds_everywhere(exact)
+        return Literal(exact if valid else cast(exact, self._dtype_of(name)))
+
+    def unrounded(self, constraints: Mapping[str, Constraint]) -> dict[str, Variable]:
+        """The same as :meth:`variables`, but with numbers and integers in float64."""
+        found = {
+            name: _arrays.as_float(self._unrounded(name, constraints[name]), FLOAT64, self.device)
+            for name in self.given
+        }
+        return {k: self._select(k, v) for k, v in found.items()} if self.selections else found
+
+    def widened(
+        self, constraints: Mapping[str, Constraint], widen: Callable[[str, Variable], Variable]
+    ) -> ParameterSet:
+        """These parameters in float64, to which ``widen(name, value)`` brings a narrower float."""
+        given = {name: self._unrounded(name, constraints[name]) for name in self.given}
+        for name, value in given.items():
+            if value.array.dtype.kind != "f" or value.array.dtype == FLOAT64:
+                continue
+            if isinstance(value, Literal):
+                given[name] = Literal(widen(name, _arrays.constant(value.array, _arrays.CPU)).array)
+            else:
+                given[name] = widen(name, value)
+        other = ParameterSet(self.owner, given, self.event_ndims, self.counts, FLOAT64)
+        other.selections = self.selections
+        return other.adopting(FLOAT64, self.device)
 
     def validate(self, constraints: Mapping[str, Constraint]) -> None:
         arrays = {name: array_of(value) for name, value in self._variables.items()}

@@ -19,8 +19,10 @@ from chainprob._chainer_internals import array_of
 from chainprob._distribution import Distribution, summarise
 from chainprob._random import Noise
 from chainprob.constraints import Constraint
+from chainprob.distributions._core import digits
 from chainprob.distributions._core.parameter_set import ParameterSet
-from chainprob.kernels import Shape
+from chainprob.functions import as_dtype
+from chainprob.kernels import FLOAT64, Shape
 
 _PICKLE_FORMAT = 1
 
@@ -43,7 +45,7 @@ class parameter(cached_property[Variable]):
     def _compute(self, distribution: Parametric) -> Variable:
         if self.name in distribution._parameters.given:
             return distribution._parameters.variables()[self.name]
-        return distribution._derive(self)
+        return digits.moment(distribution, lambda d: d._derive(self))
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> parameter: ...
@@ -77,6 +79,12 @@ class Parametric(Distribution):
     _counts: ClassVar[set[str]] = set()
     _declared_ndims: ClassVar[dict[str, int]] = {}
 
+    _needs_float64 = False
+    """Whether the parameters are plain numbers that rounding to the dtype makes invalid."""
+
+    _rounding_moves_atoms = False
+    """Whether there are point masses at places that depend on the dtype."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.arg_constraints = {
@@ -87,6 +95,8 @@ class Parametric(Distribution):
         }
         cls._counts = {name for name, allowed in cls.arg_constraints.items() if allowed.discrete}
         cls._declared_ndims = {name: c.event_ndim for name, c in cls.arg_constraints.items()}
+        if cls.__module__.startswith("chainprob."):  # a user's code may bring arrays of its own
+            digits.keep_digits(cls)
 
     def __init__(self, parameters: Mapping[str, ArrayLike], validate_args: bool | None = None):
         owner, given = type(self).__name__, {}
@@ -98,7 +108,24 @@ class Parametric(Distribution):
         self._batch_shape = self._parameters.batch_shape()
         self._check_event_shapes()
         if _arrays.should_validate(validate_args, self._parameters.device is _arrays.CPU):
+            self._check_values()
+
+    def _check_values(self) -> None:
+        try:
             self._validate()
+        except ValueError:
+            if not self._is_valid_unrounded():
+                raise
+            self._needs_float64 = True
+
+    def _is_valid_unrounded(self) -> bool:
+        if not self._is_plain or self._dtype == FLOAT64 or (wide := self._widened()) is None:
+            return False
+        try:
+            wide._validate()
+        except ValueError:
+            return False
+        return True
 
     def _event_ndims(self) -> dict[str, int]:
         return self._declared_ndims
@@ -129,6 +156,27 @@ class Parametric(Distribution):
     @property
     def xp(self) -> Any:
         return self._parameters.device.xp
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self._parameters.dtype
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether no float array decides the dtype."""
+        return not self._parameters.has_own_dtype
+
+    def _widened(self) -> Any:
+        """This distribution in float64, which passes gradients back, or None if it cannot be."""
+        return None if self._holds_other_arrays() else self._with_wide_parameters()
+
+    def _with_wide_parameters(self) -> Any:
+        wide = self._parameters.widened(self.arg_constraints, self._in_float64)
+        return self._with(wide, self._batch_shape)
+
+    def _in_float64(self, name: str, value: Variable) -> Variable:
+        """A parameter that is valid to within its own rounding has to stay valid."""
+        return as_dtype(value, FLOAT64)
 
     def _read_data(self, x: ArrayLike, method: str) -> tuple[Any, Variable]:
         """Return this distribution and the data ``x`` on one device."""
@@ -185,15 +233,23 @@ class Parametric(Distribution):
         """Draw an array whose shape is ``shape``, which ends in the batch, then the event."""
         raise self._lacks("sample_n")
 
+    def _noise_for(self, shape: Shape, rng: Any) -> Noise:
+        if self._needs_float64 and self._dtype != FLOAT64:
+            raise ValueError(
+                f"{type(self).__name__} cannot draw {self._dtype} samples, because its parameters "
+                'are not valid in that dtype: set chainer.config.dtype = np.dtype("float64")'
+            )
+        return Noise(self._parameters.device, rng, math.prod(shape))
+
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         shape = _arrays.as_shape(n, "n") + self._batch_shape
-        return self._draw(shape, Noise(self._parameters.device, rng, math.prod(shape)))
+        return self._draw(shape, self._noise_for(shape, rng))
 
     def sample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
         if type(self).sample_n is not Parametric.sample_n:
             return super().sample(sample_shape, rng)
         shape = _arrays.as_shape(sample_shape, "sample_shape") + self._batch_shape
-        return self._draw(shape, Noise(self._parameters.device, rng, math.prod(shape)))
+        return self._draw(shape, self._noise_for(shape, rng))
 
     def _with(self, parameters: ParameterSet, batch_shape: Shape) -> Any:
         other = object.__new__(type(self))

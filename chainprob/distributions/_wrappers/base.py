@@ -133,10 +133,6 @@ class Wrapper(Parametric):
         return d, x
 
     @property
-    def _dtype(self) -> np.dtype:
-        return self._parameters.dtype
-
-    @property
     def _rounded_to(self) -> np.dtype:
         """The dtype that the parameters had before any widening."""
         return vars(self).get("_narrow_dtype", self._dtype)

@@ -16,6 +16,11 @@ def is_checked(array: Any, validate_args: bool | None) -> bool:
     return should_validate(validate_args, isinstance(array, np.ndarray))
 
 
+def is_symmetric(matrices: Any) -> Any:
+    """Which are as symmetric as positive definite matrices of their dtype have to be."""
+    return _stacks.is_symmetric(matrices, _stacks.asymmetry_allowed(matrices.dtype), definite=True)
+
+
 def check_square(what: str, shape: Shape) -> None:
     if len(shape) < 2 or shape[-1] != shape[-2]:
         raise ValueError(f"{what} must be square in its last two axes, but has shape {shape}")
