@@ -11,11 +11,18 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob.kernels import Shape, in_parts
+from chainprob._arrays import surely
+from chainprob.kernels import FLOAT64, Shape, in_parts
 
 _WORTH_A_FASTER_GENERATOR = 20000
 _WORTH_THREADS = 50000
 _ABOVE_ZERO = 2.0**-55  # too small to round a uniform draw up to 1
+
+# The generators' own samplers go wrong at large parameters: their acceptance tests cancel, and
+# CuPy's binomial has 32-bit integers. From these sizes on, an expansion is right to about 1e-8.
+_NEARLY_NORMAL = 2.0**20  # a variance
+_MOST_TRIALS = 2.0**24
+_LARGE_SHAPE = 1e8
 
 
 def _is_cupy_generator(rng: Any) -> bool:
@@ -78,8 +85,15 @@ class Noise:
         with self.context:
             boosted = self.xp.asarray(self._usable(k, 0, 1e300) + 1)
             if self.xp is np and math.prod(shape) >= _WORTH_THREADS:
-                return self._gamma_on_threads(np.broadcast_to(boosted, shape))
-            return self.rng.standard_gamma(boosted, size=shape), self.open_uniform(shape)
+                draws, uniform = self._gamma_on_threads(np.broadcast_to(boosted, shape))
+            else:
+                draws = self.rng.standard_gamma(boosted, size=shape)
+                uniform = self.open_uniform(shape)
+            if surely(boosted < _LARGE_SHAPE):
+                return draws, uniform
+            z = self.normal(shape, FLOAT64)
+            expanded = boosted + (self.xp.sqrt(boosted) * z + (z * z - 1) / 3)
+            return self.xp.where(boosted < _LARGE_SHAPE, draws, expanded), uniform
 
     def _gamma_on_threads(self, k: np.ndarray) -> tuple[Any, Any]:
         """Each part has a stream of its own, so the draws do not depend on the threads."""
@@ -99,16 +113,36 @@ class Noise:
         """On the host only."""
         return self.rng.vonmises(0, self._usable(concentration, 0, 1e300), size=shape)
 
+    def _near_normal(self, mean: Any, variance: Any, skew: Any, shape: Shape) -> Any:
+        """Counts by the Cornish-Fisher expansion. ``skew * variance`` is the third cumulant."""
+        z = self.normal(shape, FLOAT64)
+        offset = self.xp.sqrt(self.xp.fmin(variance, 1e308)) * z + skew * (z * z - 1) / 6
+        return self.xp.floor(mean + (offset + 0.5))
+
     def poisson(self, rate: Any, shape: Shape) -> Any:
-        with self.context:
-            counts = self.rng.poisson(self._usable(rate, 0, 1e18), size=shape)
-            # Beyond what int64 holds, the spread is a billionth of the mean.
-            return self.xp.where(rate.astype(np.float64) > 1e18, rate, counts)
+        with self.context, np.errstate(all="ignore"):
+            rate = self._usable(rate, 0, np.inf)
+            wide = rate >= _NEARLY_NORMAL
+            if surely(~wide):
+                return self.rng.poisson(rate, size=shape)
+            counts = self.rng.poisson(self.xp.where(wide, 0.0, rate), size=shape)
+            return self.xp.where(wide, self._near_normal(rate, rate, 1, shape), counts)
 
     def binomial(self, n: Any, p: Any, shape: Shape) -> Any:
-        with self.context:
-            trials = self._usable(n, 0, 2.0**62).astype(np.int64)
-            return self.rng.binomial(trials, self._usable(p, 0, 1), size=shape)
+        """``p`` is at most 1/2, because a probability near 1 has lost its digits."""
+        with self.context, np.errstate(all="ignore"):
+            xp, n, p = self.xp, self._usable(n, 0, 1e308), self._usable(p, 0, 1)
+            if surely(n <= _MOST_TRIALS):
+                return self.rng.binomial(n.astype(np.int64), p, size=shape)
+            mean, variance = n * p, n * p * (1 - p)
+            wide = variance >= _NEARLY_NORMAL
+            # Otherwise p is small. Fewer trials and a Poisson draw then add up to the same mean
+            # and variance, and to the same skewness within 2e-6.
+            kept = xp.where(wide, 0.0, xp.minimum(n, _MOST_TRIALS))
+            each = xp.where(wide, 0.0, p * xp.sqrt(xp.maximum(n / _MOST_TRIALS, 1)))
+            counts = self.rng.binomial(kept.astype(np.int64), each, size=shape)
+            counts = counts + self.poisson(xp.where(wide, 0.0, mean - kept * each), shape)
+            return xp.where(wide, self._near_normal(mean, variance, 1 - 2 * p, shape), counts)
 
 
 def as_int64(draws: Any) -> Variable:

@@ -16,6 +16,7 @@ from chainprob.constraints._scalars import (
 from chainprob.constraints._vectors import (
     CountVectors,
     increasing,
+    is_total,
     log_simplex,
     logits,
     simplex,

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainprob.constraints._base import Constraint
 from chainprob.constraints._scalars import count, real
-from chainprob.kernels import Program, ops, row_max, row_sum, run
+from chainprob.kernels import Expr, Program, ops, row_max, row_sum, run
 
 
 def _per_row(program: Program, x: Any) -> Any:
@@ -76,18 +76,29 @@ class _Increasing(Constraint):
         return "finite vectors in strictly increasing order"
 
 
+def is_total(found: Expr, wanted: Expr) -> Expr:
+    """Whether counts have the right sum: exactly, unless their dtype cannot hold all of them."""
+    spacing = wanted * ops.limit("eps")
+    return abs(found - wanted) <= ops.where(spacing > 2, 4 * spacing, 0)
+
+
 class CountVectors(Constraint):
     """Vectors of whole numbers from 0 up that sum to ``total``, which may be an array."""
 
     event_ndim = 1
     discrete = True
     _sum = Program.trace(lambda x: row_sum(ops.rarely(~count.holds(x), math.nan, x)), 1)
+    _matches = Program.trace(is_total, 2)
 
     def __init__(self, total: Any) -> None:
         self.total = total
 
     def holds(self, x: Any) -> Any:
-        return run(self._sum, [x], np.dtype(np.float64), x.shape)[0][..., 0] == self.total
+        found = run(self._sum, [x], np.dtype(np.float64), x.shape)[0][..., 0]
+        wanted = chainer.backend.get_array_module(x).asarray(self.total)
+        dtype = x.dtype if x.dtype == np.float32 else np.dtype(np.float64)
+        shape = np.broadcast_shapes(found.shape, wanted.shape)
+        return run(self._matches, [found, wanted], dtype, shape)[0] != 0
 
     def __repr__(self) -> str:
         return f"vectors of counts that sum to {self.total}"

@@ -127,10 +127,18 @@ class BetaBinomial(Trials):
         operands = self.a, self.b
         with chainer.no_backprop_mode():
             first, second = (log_standard_gamma(k, shape, noise, np.dtype("f8")) for k in operands)
-            p = node_for(_share).over((first, second))
-        return self._as_draw(noise.binomial(self.n.array, p.array, shape))
+            p = node_for(_lesser_share).over((first, second))
+            with noise.context:
+                rarer = noise.xp.asarray(noise.binomial(self.n.array, p.array, shape))
+            counts = node_for(_successes).over((first, second, self.n, rarer))
+        return self._as_draw(counts.array)
 
 
 @formula
-def _share(first: Expr, second: Expr) -> Expr:
-    return ops.sigmoid(first - second)
+def _lesser_share(first: Expr, second: Expr) -> Expr:
+    return ops.sigmoid(-abs(first - second))
+
+
+@formula
+def _successes(first: Expr, second: Expr, n: Expr, rarer: Expr) -> Expr:
+    return ops.where(first > second, n - rarer, rarer)

@@ -31,8 +31,13 @@ def _categorical_mean(p: Expr, label: Expr) -> Expr:
 
 
 @formula
-def _categorical_variance(p: Expr, label: Expr, mean: Expr) -> Expr:
-    return p * (label - mean) ** 2
+def _categorical_shift(p: Expr, label: Expr, mode: Expr) -> Expr:
+    return p * (label - mode)
+
+
+@formula
+def _categorical_variance(p: Expr, label: Expr, mode: Expr, shift: Expr) -> Expr:
+    return p * (label - mode - shift) ** 2
 
 
 def _side(name: str, *, upper: bool, absent: float) -> Formula:
@@ -116,7 +121,10 @@ class Categorical(ClassWeights):
 
     @property
     def variance(self) -> Variable:
-        return self._over_classes(_categorical_variance, self._checked_p(), self.mean[..., None])
+        # Measured from the mode, the mean keeps its digits even where it is nearly a label.
+        p, mode = self._checked_p(), self._likeliest()[..., None]
+        shift = self._over_classes(_categorical_shift, p, mode)
+        return self._over_classes(_categorical_variance, p, mode, shift[..., None])
 
     @property
     def entropy(self) -> Variable:

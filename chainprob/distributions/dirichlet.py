@@ -76,13 +76,13 @@ def _dirichlet_mean(alpha: Expr, total: Expr) -> Expr:
 
 
 @formula(float64=True)
-def _dirichlet_variance(alpha: Expr, total: Expr) -> Expr:
-    return alpha / total * ((total - alpha) / total) / (total + 1)
+def _dirichlet_variance(alpha: Expr, total: Expr, rest: Expr) -> Expr:
+    return alpha / total * (rest / total) / (total + 1)
 
 
 @formula(float64=True)
-def _dirichlet_covariance(row: Expr, other: Expr, same: Expr, total: Expr) -> Expr:
-    return row / total * ((same * total - other) / total) / (total + 1)
+def _dirichlet_covariance(row: Expr, other: Expr, same: Expr, total: Expr, rest: Expr) -> Expr:
+    return _dirichlet_variance(row, total, ops.where(same != 0, rest, -other))
 
 
 @formula
@@ -147,11 +147,11 @@ class Dirichlet(Concentrations):
 
     @property
     def variance(self) -> Variable:
-        return self._each(_dirichlet_variance, self.alpha, total_of(self.alpha))
+        return self._each(_dirichlet_variance, self.alpha, *self._total_and_rest())
 
     @property
     def covariance(self) -> Variable:
-        return self._each_pair(_dirichlet_covariance, self.alpha, total_of(self.alpha))
+        return self._each_pair(_dirichlet_covariance, self.alpha, *self._total_and_rest())
 
     @property
     def mode(self) -> Variable:

@@ -46,14 +46,15 @@ def _dirichlet_multinomial_mean(alpha: Expr, total: Expr, n: Expr) -> Expr:
 
 @formula(float64=True, n=count)
 def _dirichlet_multinomial_covariance(
-    row: Expr, other: Expr, same: Expr, total: Expr, n: Expr
+    row: Expr, other: Expr, same: Expr, total: Expr, rest: Expr, n: Expr
 ) -> Expr:
-    return n * (row / total) * ((same * total - other) / total) * ((total + n) / (total + 1))
+    second = ops.where(same != 0, rest, -other)
+    return n * (row / total) * (second / total) * ((total + n) / (total + 1))
 
 
 @formula
-def _dirichlet_multinomial_variance(alpha: Expr, total: Expr, n: Expr) -> Expr:
-    return _dirichlet_multinomial_covariance(alpha, alpha, 1, total, n)
+def _dirichlet_multinomial_variance(alpha: Expr, total: Expr, rest: Expr, n: Expr) -> Expr:
+    return _dirichlet_multinomial_covariance(alpha, alpha, 1, total, rest, n)
 
 
 @formula(n=count)
@@ -108,13 +109,13 @@ class DirichletMultinomial(Concentrations):
     @property
     def variance(self) -> Variable:
         return self._each(
-            _dirichlet_multinomial_variance, self.alpha, total_of(self.alpha), self._trials()
+            _dirichlet_multinomial_variance, self.alpha, *self._total_and_rest(), self._trials()
         )
 
     @property
     def covariance(self) -> Variable:
         return self._each_pair(
-            _dirichlet_multinomial_covariance, self.alpha, total_of(self.alpha), self._trials()
+            _dirichlet_multinomial_covariance, self.alpha, *self._total_and_rest(), self._trials()
         )
 
     @property

@@ -2,6 +2,7 @@
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
+from chainprob.distributions._bases.gamma import log_relative_square
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
@@ -58,21 +59,25 @@ class Kumaraswamy(Scalar):
 
     def _log_moment(self: Traced, order: int) -> Expr:
         t = order / in_float64(self.a)
-        return ops.lgamma(1 + t) - ops.lgamma_difference(1 + self.b, t)
+        # It is symmetric in t and b, and cancels least with the smaller as the step.
+        less, more = ops.where(t < self.b, t, self.b), ops.where(t < self.b, self.b, t)
+        return ops.lgamma(1 + less) - ops.lgamma_difference(1 + more, less)
 
     @fused_property
     def mean(self: Traced) -> Expr:
         return ops.exp(self._log_moment(1))
 
     @fused_property
-    def variance(self: Traced) -> Expr:
+    def stddev(self: Traced) -> Expr:
         first, second = self._log_moment(1), self._log_moment(2)
-        return -ops.exp(second) * ops.expm1(ops.minimum(2 * first - second, 0))
+        gap = second - 2 * first
+        gap = ops.rarely(gap < 0.01 * (1 - first), log_relative_square(1 / self.a, self.b), gap)
+        return ops.exp(0.5 * second) * ops.sqrt(-ops.expm1(-gap))
 
     @fused_property
     def mode(self: Traced) -> Expr:
         a, b = self.a, self.b
-        peak = ops.power((a - 1) / (a * b - 1), 1 / a)
+        peak = ops.power((a - 1) / (a - 1 + a * (b - 1)), 1 / a)
         return ops.where((a > 1) & (b > 1), peak, ops.where((a == 1) & (b == 1), 0.5, a > b))
 
     @fused_property

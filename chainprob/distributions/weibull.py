@@ -3,6 +3,7 @@
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
+from chainprob.distributions._bases.gamma import log_relative_square
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
@@ -65,9 +66,8 @@ class Weibull(Scalar):
     @fused_property
     def stddev(self: Traced) -> Expr:
         t = 1 / in_float64(self.k)
-        # The Taylor series takes over where the two terms cancel.
-        series = t * t * (1.6449340668482264 - t * (2.4041138063191885 - t * 3.788131317988984))
-        excess = ops.where(t < 3e-4, series, ops.lgamma(1 + 2 * t) - 2 * ops.lgamma(1 + t))
+        excess = ops.lgamma(1 + 2 * t) - 2 * ops.lgamma(1 + t)
+        excess = ops.rarely(t < 0.03, log_relative_square(t, 1e300), excess)
         return self.mean * ops.sqrt(ops.expm1(excess))
 
     @fused_property

@@ -5,7 +5,7 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._cache import cached_property
 from chainprob._random import Noise
-from chainprob.distributions._bases.vectors import OverClasses, column
+from chainprob.distributions._bases.vectors import OverClasses, column, sum_of_others
 from chainprob.distributions._core.parametric import parameter
 from chainprob.functions import log_softmax, log_standard_gamma, node_for, sum_last
 from chainprob.kernels import FLOAT64, Expr, Shape, formula
@@ -40,6 +40,10 @@ class Concentrations(OverClasses):
     def _check_event_shapes(self) -> None:
         if self.event_shape == (0,):
             raise ValueError(f"{type(self).__name__}: alpha of shape {self.alpha.shape} is empty")
+
+    def _total_and_rest(self) -> tuple[Variable, Variable]:
+        total = total_of(self.alpha)
+        return total, sum_of_others(self.alpha, total)
 
     def _log_shares(self, shape: Shape, noise: Noise) -> Variable:
         """The logarithms of a Dirichlet draw, in float64."""

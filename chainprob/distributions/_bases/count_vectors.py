@@ -5,16 +5,21 @@ from typing import Any
 import numpy as np
 from chainer import Variable
 
-from chainprob import constraints
+from chainprob import _arrays, constraints
 from chainprob._random import Noise
-from chainprob.constraints import CountVectors, count
+from chainprob.constraints import CountVectors, count, is_total
 from chainprob.distributions._bases.class_weights import ClassWeights
-from chainprob.distributions._bases.vectors import OverClasses, penalty_unless, total_if
+from chainprob.distributions._bases.vectors import (
+    OverClasses,
+    penalty_unless,
+    sum_of_others,
+    total_if,
+)
 from chainprob.functions import node_for
 from chainprob.kernels import FLOAT64, NAN, Expr, Program, Shape, formula, ops, run
 
 _COUNT_TOTAL = Program.trace(lambda x: total_if(count.holds(x), x), 1)
-_COUNT_PENALTY = Program.trace(lambda total, n: penalty_unless(total == n, total), 2)
+_COUNT_PENALTY = Program.trace(lambda total, n: penalty_unless(is_total(total, n), total), 2)
 
 
 def count_penalty(x: Variable, n: Any) -> Any:
@@ -36,8 +41,10 @@ def split_trials(n: Any, p: Any, shape: Shape, noise: Noise) -> Any:
             levels.append(levels[-1][..., ::2] + levels[-1][..., 1::2])
         counts = xp.broadcast_to(n.astype(np.float64), shape)[..., None]
         for whole, parts in zip(levels[:0:-1], levels[-2::-1], strict=True):
-            left = noise.binomial(counts, parts[..., ::2] / whole, counts.shape)
-            pairs = xp.stack([left, counts - left], axis=-1)
+            left, right = parts[..., ::2], parts[..., 1::2]
+            rarer = noise.binomial(counts, xp.minimum(left, right) / whole, counts.shape)
+            rest, ordered = counts - rarer, left <= right
+            pairs = xp.stack([xp.where(ordered, rarer, rest), xp.where(ordered, rest, rarer)], -1)
             counts = pairs.reshape(*shape, 2 * counts.shape[-1])
         return counts[..., :classes]
 
@@ -58,13 +65,13 @@ def _multinomial_mean(p: Expr, n: Expr) -> Expr:
 
 
 @formula(n=count)
-def _multinomial_covariance(row: Expr, other: Expr, same: Expr, n: Expr) -> Expr:
-    return n * row * (same - other)
+def _multinomial_covariance(row: Expr, other: Expr, same: Expr, rest: Expr, n: Expr) -> Expr:
+    return n * row * ops.where(same != 0, rest, -other)
 
 
 @formula
-def _multinomial_variance(p: Expr, n: Expr) -> Expr:
-    return _multinomial_covariance(p, p, 1, n)
+def _multinomial_variance(p: Expr, rest: Expr, n: Expr) -> Expr:
+    return _multinomial_covariance(p, p, 1, rest, n)
 
 
 class ClassCounts(ClassWeights, OverClasses):
@@ -87,12 +94,18 @@ class ClassCounts(ClassWeights, OverClasses):
     def mean(self) -> Variable:
         return self._each(_multinomial_mean, self._checked_p(), self._trials()[..., None])
 
+    def _p_and_rest(self) -> tuple[Variable, Variable]:
+        p = self._checked_p()
+        if self._given_name == "p":
+            return p, 1 - p
+        return p, sum_of_others(p, _arrays.constant(np.ones(()), self._parameters.device))
+
     @property
     def variance(self) -> Variable:
-        return self._each(_multinomial_variance, self._checked_p(), self._trials()[..., None])
+        return self._each(_multinomial_variance, *self._p_and_rest(), self._trials()[..., None])
 
     @property
     def covariance(self) -> Variable:
         return self._each_pair(
-            _multinomial_covariance, self._checked_p(), self._trials()[..., None]
+            _multinomial_covariance, *self._p_and_rest(), self._trials()[..., None]
         )

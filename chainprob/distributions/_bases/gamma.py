@@ -21,6 +21,7 @@ from chainprob.kernels import (
     log_gamma_quantile,
     log_gamma_sf,
     ops,
+    repeat,
 )
 
 
@@ -28,6 +29,22 @@ def slope_by_shape(k: Expr, y: Expr, log_y: Expr) -> Expr:
     """``log(y) - digamma(k)``, where ``log_y`` stands in for a ``y`` that underflows."""
     log_share = ops.rarely(~(y > 1e-30), log_y - ops.log(k), ops.log_ratio(y, k))
     return log_share - digamma_excess(k)
+
+
+def log_relative_square(t: Expr, b: Expr | float) -> Expr:
+    """``log(m(2 t) / m(t)**2)`` for ``m(t) = gamma(1 + t) / gamma(1 + b + t)``, with ``m(0) = 1``.
+
+    The six log-gammas cancel, so this takes Malmsten's integral of them, which is of a positive
+    function. The trapezoid rule in ``log(s)`` gives it to rounding. A huge ``b`` leaves the
+    numerator's part alone.
+    """
+
+    def step(total: Expr, log_s: Expr, t: Expr, b: Expr) -> list[Expr]:
+        s = ops.exp(log_s)
+        return [total - ops.expm1(-t * s) ** 2 * ops.expm1(-b * s) / ops.expm1(s), log_s - 0.25]
+
+    steps = 4 * (23 + ops.log(ops.maximum(t, 1)) + ops.log(ops.clip(b / (1 + t), 1, 1e8)))
+    return 0.25 * repeat(step, ops.minimum(steps, 3000), [0, 4], [t, b])[0]
 
 
 class GammaBase(Scalar):

@@ -37,7 +37,7 @@ class Scalar(ElementwiseDistribution):
 
     @fused_property
     def stddev(self: Traced) -> Expr:
-        return ops.sqrt(self.variance)
+        return ops.sqrt(in_float64(self.variance))  # the variance alone could overflow
 
     def _mass_at(self: Traced, x: Expr) -> Expr:
         return ops.exp(self.log_prob(x))

@@ -9,11 +9,31 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.functions import node_for
-from chainprob.kernels import INF, NAN, Expr, Formula, ops, row_sum
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, ops, row_sum
 
 
 def column(x: Variable) -> Variable:
     return F.reshape(x, (*x.shape, 1))
+
+
+def _dominates(weight: Expr, total: Expr) -> Expr:
+    return weight > 0.75 * total
+
+
+@formula
+def _unless_dominant(weight: Expr, total: Expr) -> Expr:
+    return ops.where(_dominates(weight, total), 0, weight)
+
+
+@formula
+def _rest(weight: Expr, total: Expr, others: Expr) -> Expr:
+    return ops.where(_dominates(weight, total), others, total - weight)
+
+
+def sum_of_others(weight: Variable, total: Variable) -> Variable:
+    """``total - weight`` in float64, with its digits where one class has nearly all the weight."""
+    others = node_for(_unless_dominant).over((weight, total), summed_axes=1, dtype=FLOAT64)
+    return node_for(_rest).over((weight, total, column(others)), dtype=FLOAT64)
 
 
 class OverClasses(Parametric):
