@@ -147,6 +147,10 @@ class Distribution(chainer.Distribution):
         """The logarithm of :meth:`survival_function`."""
         return safe_log(self._needing("log_survival_function", self.survival_function, x))
 
+    def _widened(self) -> Any:
+        """This distribution on float64 copies of its parameters, if it can be."""
+        return self
+
     def perplexity(self, x: ArrayLike = None) -> Variable:
         """``exp(entropy)``, or given data, ``exp(-log_prob(x))``."""
         return safe_exp(self.entropy if x is None else -self.log_prob(x))

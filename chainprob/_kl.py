@@ -80,7 +80,7 @@ def register_kl(p_class: type, q_class: type) -> Callable[[R], R]:
                 p, q = p._matched_to(q), q._matched_to(p)
             if is_ours and _would_lose_digits(p, q):
                 wide = p._widened(), q._widened()
-                if None not in wide:
+                if wide[0] is not p and wide[1] is not q:
                     return rounded(rule(*wide), p._dtype)
             return rule(p, q)
 

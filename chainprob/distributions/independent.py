@@ -175,9 +175,9 @@ class Independent(Distribution):
 
     _is_plain = property(lambda self: getattr(self.distribution, "_is_plain", False))
 
-    def _widened(self) -> Independent | None:
+    def _widened(self) -> Independent:
         inner = widened(self.distribution)
-        return None if inner is None else Independent(inner, self._ndims)
+        return self if inner is None else Independent(inner, self._ndims)
 
     @property
     def _parameters(self) -> Any:

@@ -159,7 +159,7 @@ class LinearGaussianSSM(SequenceModel):
     def _widened(self) -> Any:
         parts = {name: widened(part) for name, part in self._parts.items()}
         if None in parts.values():
-            return None
+            return self
         wide = self._with_wide_parameters()
         wide._parts = parts
         return wide

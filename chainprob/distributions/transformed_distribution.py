@@ -289,10 +289,10 @@ class TransformedDistribution(Distribution):
         has_floats = any(value.dtype.kind == "f" for value in arrays)
         return not has_floats and getattr(self._base, "_is_plain", False)
 
-    def _widened(self) -> TransformedDistribution | None:
+    def _widened(self) -> TransformedDistribution:
         base, chain = digits.widened(self._base), self._chain._in_float64()
         if base is None or chain is None or self._adds_arrays():
-            return None
+            return self
         wide = self._with(base, self._batch_shape)
         wide._chain = chain
         return wide

@@ -40,7 +40,8 @@ def _wide_copy(value: Any) -> Any:
         other = copy.copy(value)
         vars(other).update(_wide_copy(vars(value)))
         return other
-    if (wide := getattr(value, "_widened", lambda: None)()) is None:
+    wide = getattr(value, "_widened", lambda: value)()
+    if wide is value and not (hasattr(value, "_dtype") and value._dtype == FLOAT64):
         raise NotImplementedError
     return wide
 

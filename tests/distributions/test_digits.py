@@ -12,7 +12,8 @@ import chainprob.distributions as D
 import chainprob.transforms as T
 
 from support import host, leaf, slopes
-from support.cases import Case, call, every_family
+from support.cases import Case, call
+from support.families import FAMILIES, wrappers
 
 TD = D.TransformedDistribution
 ONE_ROUNDING = 1.3e-7
@@ -81,6 +82,11 @@ def test_a_score_that_overflows_has_no_gradient():
     assert (score.item(), slopes(score, loc)) == (-np.inf, [0])
 
 
+every_single_family = pytest.mark.parametrize(
+    "family", [row for row in FAMILIES if row not in wrappers.ROWS], ids=lambda row: row.name
+)
+
+
 def with_more_digits(case):
     """Parameters that float32 cannot hold."""
     for name, value in case.parameters.items():
@@ -89,15 +95,13 @@ def with_more_digits(case):
     return case
 
 
-@every_family
+@every_single_family
 def test_every_family_of_plain_numbers(family):
     case = with_more_digits(Case(family, (3,)))
     parameters = case.parameters
     plain = family.make(**{name: value.tolist() for name, value in parameters.items()})
     with chainer.using_config("dtype", np.dtype("float64")):
         exact = family.make(**parameters)
-    if plain.sample().dtype == np.float64:  # the row brings arrays of its own
-        return
     for method in family.methods:
         data = case.data(method)
         expected = host(call(exact, method, data))
@@ -110,7 +114,7 @@ def loose(family, method):
     return method in ("prob", "stddev") or family.name.startswith(("Hidden", "Independent"))
 
 
-@every_family
+@every_single_family
 def test_every_family_on_float64_data(family):
     case = Case(family, (3,))
     for method in [m for m in ("log_prob", "cdf", "icdf") if m in family.methods]:

@@ -98,7 +98,9 @@ def check_same(found, expected, what):
             check_same(*pair, what)
     elif isinstance(expected, np.ndarray):
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape), what
-        rtol = RTOL.get(expected.dtype.name, 0)
+        # Gradients are stored in float64, whatever they were computed in.
+        single = what.startswith("gradients") and (expected == expected.astype("f")).all()
+        rtol = RTOL.get("float32" if single else expected.dtype.name, 0)
         np.testing.assert_allclose(found, expected, rtol, rtol / 100, err_msg=what)
     else:
         assert found == expected, what

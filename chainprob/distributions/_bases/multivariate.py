@@ -199,7 +199,8 @@ class Multivariate(Parametric):
         return super()._widened()
 
     def _widened(self) -> Any:
-        return self._cached_wide if self._definite_names() else super()._widened()
+        factorises = self._definite_names() and self._dtype != FLOAT64
+        return self._cached_wide if factorises else super()._widened()
 
     def _in_float64(self, name: str, value: Variable) -> Variable:
         wide = super()._in_float64(name, value)

@@ -1,7 +1,7 @@
 """Rounding only the result, where the data or plain numbers have more digits than its dtype.
 
-A method is then run on ``d._widened()``, the same distribution in float64, or None if there is
-none. ``d`` also offers ``_dtype``, ``_is_plain``, ``_needs_float64`` and ``_rounding_moves_atoms``,
+A method is then run on ``d._widened()``, the same distribution in float64, if there is one.
+``d`` also offers ``_dtype``, ``_is_plain``, ``_needs_float64`` and ``_rounding_moves_atoms``,
 as :class:`Parametric` does.
 """
 
@@ -31,7 +31,9 @@ _FLOAT32 = np.dtype(np.float32)
 
 def widened(part: Any) -> Any:
     """Any distribution in float64, or None if that cannot be done."""
-    return part._widened() if hasattr(part, "_widened") else None
+    wide = part._widened() if hasattr(part, "_widened") else part
+    is_wide = getattr(getattr(wide, "_parameters", None), "dtype", _FLOAT32) == FLOAT64
+    return wide if wide is not part or is_wide else None
 
 
 def _fits(array: Any, dtype: np.dtype) -> Any:
@@ -104,7 +106,7 @@ def finish(
 def _method(name: str, method: Callable[..., Variable]) -> Callable[..., Variable]:
     @functools.wraps(method)
     def keeping_digits(self: Any, x: ArrayLike, *rest: Any, **named: Any) -> Variable:
-        if not would_lose_digits(self, name, x) or (wide := self._widened()) is None:
+        if not would_lose_digits(self, name, x) or (wide := self._widened()) is self:
             return method(self, x, *rest, **named)
         value = method(wide, x, *rest, **named)
         ndim = rest[0] if name == "_summed_log_prob" else 0
@@ -115,7 +117,7 @@ def _method(name: str, method: Callable[..., Variable]) -> Callable[..., Variabl
 
 def moment(d: Any, getter: Callable[[Any], Variable]) -> Variable:
     """``getter(d)``, which takes no data."""
-    if not d._is_plain or d._dtype == FLOAT64 or (wide := d._widened()) is None:
+    if not d._is_plain or d._dtype == FLOAT64 or (wide := d._widened()) is d:
         return getter(d)
     return rounded(getter(wide), d._dtype)
 

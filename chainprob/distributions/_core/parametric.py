@@ -119,7 +119,7 @@ class Parametric(Distribution):
             self._needs_float64 = True
 
     def _is_valid_unrounded(self) -> bool:
-        if not self._is_plain or self._dtype == FLOAT64 or (wide := self._widened()) is None:
+        if not self._is_plain or (wide := self._widened()) is self:
             return False
         try:
             wide._validate()
@@ -167,8 +167,9 @@ class Parametric(Distribution):
         return not self._parameters.has_own_dtype
 
     def _widened(self) -> Any:
-        """This distribution in float64, which passes gradients back, or None if it cannot be."""
-        return None if self._holds_other_arrays() else self._with_wide_parameters()
+        if self._parameters.dtype == FLOAT64 or self._holds_other_arrays():
+            return self
+        return self._with_wide_parameters()
 
     def _with_wide_parameters(self) -> Any:
         wide = self._parameters.widened(self.arg_constraints, self._in_float64)
