@@ -31,6 +31,7 @@ def test_a_step_waits_for_the_device_once_and_agrees_with_the_cpu(benchmark_modu
 
 
 @pytest.mark.parametrize("key", ["normal", "categorical", "gamma_sample", "mixture", "mvn_batched"])
+@pytest.mark.exhaustive
 def test_a_step_frees_its_arrays_without_the_collector(benchmark_module, key):
     (workload,) = (w for w in benchmark_module("workloads").WORKLOADS if w.key == key)
     inputs = workload.inputs(np.random.default_rng(0), 1)

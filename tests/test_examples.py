@@ -126,6 +126,7 @@ def test_policy_gradient(run, device):
     assert mean_return >= threshold == 475
 
 
+@pytest.mark.exhaustive
 def test_the_seed_fixes_a_run(run):
     cpu = chainer.get_device("@numpy")
     first, again, other = (

@@ -13,7 +13,7 @@ from support import host, slopes
 from support.cases import Case, call, every_backend, every_family, example, families
 from support.declared import has_kl_rule
 from support.families import FAMILIES
-from support.grid import KINDS
+from support.grid import KINDS, always_quick
 from support.rows import MOMENTS
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
@@ -30,9 +30,13 @@ def methods_to_run(family, device, *hardest):
     return [method for method in hardest if method in family.methods]
 
 
+def is_quick_value(family, dtype, device):
+    return family.name in KINDS or device == "numpy" or (device, dtype) == ("numba", "float64")
+
+
 @every_family
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.quick(when=lambda dtype, device: device == "numpy" or dtype == "float64")
+@pytest.mark.quick(when=is_quick_value)
 def test_values_match_scipy(family, dtype, device):
     case = Case(family)
     dist = family.make(**case.leaves(dtype, device))
@@ -48,6 +52,7 @@ def test_values_match_scipy(family, dtype, device):
 
 
 @every_family
+@always_quick
 def test_missing_methods_say_so(family):
     case = Case(family)
     for method in family.lacks:
@@ -56,18 +61,17 @@ def test_missing_methods_say_so(family):
 
 
 @every_family
+@always_quick
 def test_samples_and_gradients_of_one_member(family):
     check_distribution(example(family), samples=4000)
 
 
 @every_family
-@pytest.mark.quick(when=lambda family: family.name in KINDS)
 def test_samples_and_two_orders_of_gradients(family):
     check_distribution(family.make(**Case(family, (2,)).parameters), order=2)
 
 
 @every_family
-@pytest.mark.quick(when=lambda family: family.name in KINDS)
 def test_icdf_gradients(family):
     case = Case(family, (2,))
     if "icdf" in family.methods and not case.discrete:

@@ -10,8 +10,7 @@ import pytest
 from chainprob.testing import check_equivalent
 
 from support import host, slopes
-from support.cases import Case, call, every_backend, every_family, example, on_backends
-from support.grid import KINDS
+from support.cases import Case, call, every_backend, every_family, on_backends
 
 
 def read_only(array):
@@ -58,7 +57,6 @@ def outcome(case, view, methods):
 
 
 @every_family
-@pytest.mark.quick(when=lambda family: family.name in KINDS or example(family).event_shape)
 def test_any_layout_gives_the_contiguous_answer(family, tmp_path):
     case = Case(family)
     expected = outcome(case, np.copy, family.methods)

@@ -8,6 +8,7 @@ from chainprob.testing import check_equivalent
 
 from support import host, slopes
 from support.cases import Case, call, every_family
+from support.grid import always_quick
 from support.rows import MOMENTS
 
 
@@ -22,6 +23,7 @@ def spoiled(family, name, value):
 
 
 @every_family
+@always_quick
 def test_bad_parameters_are_named(family):
     for name, values in family.parameters.items():
         for bad in (values.bad, np.nan):
@@ -30,6 +32,7 @@ def test_bad_parameters_are_named(family):
 
 
 @every_family
+@always_quick
 def test_unchecked_bad_parameters_give_nan_there_only(family):
     for name, values in family.parameters.items():
         case, parameters = spoiled(family, name, values.bad)
@@ -57,6 +60,7 @@ def test_gpu_validates_only_on_request_or_in_debug_mode(family, gpu):
 
 
 @every_family
+@always_quick
 def test_outside_the_support(family):
     leaves = Case(family, (3,)).leaves()
     dist = family.make(**leaves)
@@ -71,6 +75,7 @@ def test_outside_the_support(family):
 
 
 @every_family
+@always_quick
 def test_tails_at_infinity(family):
     if "cdf" in family.lacks:
         return

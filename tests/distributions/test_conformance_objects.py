@@ -13,6 +13,7 @@ from chainprob.testing import check_equivalent
 
 from support import host, slopes
 from support.cases import Case, call, every_family
+from support.grid import always_quick
 from support.rows import MOMENTS
 
 
@@ -21,6 +22,7 @@ def everything(dist, case):
 
 
 @every_family
+@always_quick
 def test_expand(family):
     case = Case(family, (3,), (1, 1))
     dist = family.make(**case.parameters)
@@ -132,6 +134,7 @@ def test_reading_without_backprop_loses_no_later_gradient(family):
 
 
 @every_family
+@always_quick
 def test_rsample(family):
     case = Case(family)
     leaves = case.leaves()

@@ -185,7 +185,7 @@ def test_lengths_and_masks_ignore_what_the_gaps_hold(device, varying):
 
 @pytest.mark.parametrize("method", ["log_prob", "filter", "smooth", "viterbi", "forecast"])
 @pytest.mark.parametrize("varying", [False, True])
-@pytest.mark.quick(when=lambda varying: not varying)
+@pytest.mark.quick(when=lambda method, varying: method in ("log_prob", "smooth") and not varying)
 def test_two_orders_of_gradients(method, varying):
     parameters, x = example((2, 2), (3,), k=2) if varying else example(k=2)
     x = x[:2, : 2 if method == "forecast" else 3]

@@ -132,7 +132,7 @@ def test_second_derivatives_when_the_inputs_share_a_variable():
 
 
 @pytest.mark.parametrize("method", ["filter", "smooth", "sample_posterior", "forecast"])
-@pytest.mark.quick(when=lambda method: method == "smooth")
+@pytest.mark.exhaustive
 def test_two_orders_of_gradients_of_the_posterior(method):
     rng = np.random.default_rng(0)
     arrays, x = random_arrays(rng, 2, 1), rng.normal(size=(3, 1))

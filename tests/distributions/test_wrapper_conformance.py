@@ -260,6 +260,7 @@ def test_it_follows_a_parameter(name, double):
 
 
 @each_class
+@pytest.mark.quick(when=lambda make: make is CLASSES["Truncated"])
 def test_on_a_gpu(make, gpu):
     def results(a, x):
         y = make(a).log_prob(x)
@@ -271,6 +272,7 @@ def test_on_a_gpu(make, gpu):
 
 
 @each_class
+@pytest.mark.quick(when=lambda make: make is CLASSES["Truncated"])
 def test_scoring_on_a_gpu_never_waits(make, double):
     a, x = leaf([1.5, 2], device=double), double.send(np.ones(2, np.float32))
     before = double.xp.counts["syncs"]

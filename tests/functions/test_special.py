@@ -28,6 +28,7 @@ def test_incomplete_functions(device):
     check_equivalent(found, expected, rtol=1e-11)
 
 
+@pytest.mark.exhaustive
 def test_incomplete_functions_are_differentiable_in_their_shapes():
     a = np.array([0.3, 2, 3, 150, 150])
     check_grads(functions.gammaincc, a, np.array([0.2, 5, 2, 140, 160]), order=2)

@@ -97,6 +97,7 @@ def test_a_corrupt_cache_is_rebuilt(tmp_path, report, patterns):
     assert finish(start(report, tmp_path)) == "0"
 
 
+@pytest.mark.exhaustive
 def test_a_cache_that_cannot_be_created_is_done_without(tmp_path):
     (tmp_path / "file").write_text("not a folder")
     assert finish(start(REPORT, tmp_path / "file")) == "1"

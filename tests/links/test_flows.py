@@ -90,6 +90,7 @@ def test_the_spline_is_the_rational_quadratic_through_its_knots():
 
 @pytest.mark.parametrize("kind", [links.SplineCoupling, links.MaskedAutoregressive])
 @pytest.mark.parametrize("method", ["forward_and_log_det", "inverse_and_log_det"])
+@pytest.mark.quick(when=lambda method: method == "forward_and_log_det")
 def test_gradients_to_second_order(kind, method):
     x, context = np.array([0.3, -1.2]), np.array([0.4])
 

@@ -1,16 +1,20 @@
 """Which cases of a grid ``make test`` runs. The others are exhaustive, for ``make test-all``.
 
-Compiling a kernel costs far more than running it, and every backend shares a family's formula. So a
-test over families is quick on NumPy, and on a compiled backend only for one family of each kind.
-``@pytest.mark.quick(when=...)`` puts a function of some of the test's parameters in place of that.
+Tracing and compiling a formula cost far more than running it, so the quick cases cross the grid
+once each way: a few tests take every family, and every test takes one family of each kind.
+``@pytest.mark.quick(when=...)`` replaces the rules here with a function of the test's parameters.
 """
 
 import inspect
+
+import pytest
 
 from support.rows import Family
 
 # A density, a count, a row of classes and a matrix.
 KINDS = ("Normal-scale", "Bernoulli-logit", "Categorical-logit", "MultivariateNormal-scale_tril")
+
+always_quick = pytest.mark.quick(when=lambda: True)
 
 
 def is_quick(item):
@@ -18,8 +22,7 @@ def is_quick(item):
     if marker := item.get_closest_marker("quick"):
         when = marker.kwargs["when"]
         return when(*(parameters[name] for name in inspect.signature(when).parameters))
-    family = parameters.get("family")
-    is_compiled = any(
-        parameters.get(f, "numpy") != "numpy" for f in ("device", "cpu", "gpu", "double")
-    )
-    return not (isinstance(family, Family) and is_compiled) or family.name in KINDS
+    if isinstance(family := parameters.get("family"), Family):
+        return family.name in KINDS
+    # The device double runs g++ for every kernel. Tests that ask for it by name still get it.
+    return parameters.get("device") != "double" or item.path.parent.name == "kernels"

@@ -229,6 +229,7 @@ def truncated_counts(**faults):
 
 
 @pytest.mark.parametrize("make", [censored, truncated_counts])
+@pytest.mark.exhaustive
 def test_bounds_that_move_atoms_pass(make):
     check_distribution(make(), samples=4000)
 

@@ -96,6 +96,7 @@ def test_numerical_grad_matches_calculus(name):
     st.integers(0, 2**32),
 )
 @example(F.sin, 8, 0, 0)
+@pytest.mark.exhaustive
 def test_the_verdict_does_not_depend_on_units(g, x_unit, y_unit, seed):
     x = np.random.default_rng(seed).uniform(0.1, 3, (1, 3)) * 10.0**x_unit
 
