@@ -54,7 +54,7 @@ Independent: log_prob prob tails log_tails icdf mean mode variance stddev covari
     distribution reinterpreted_batch_ndims sample_n sample_and_log_prob
 InverseGamma: log_prob log_tails icdf mean mode stddev entropy
 InverseWishart: mean mode variance entropy
-Kumaraswamy: log_prob log_tails icdf mean mode variance entropy
+Kumaraswamy: log_prob log_tails icdf mean mode stddev entropy
 LKJCholesky: log_prob mean mode variance stddev entropy dim
 LinearGaussianSSM: log_prob mean mode variance entropy initial transition_noise observation_noise
     filter smooth sample_posterior sample_n
