@@ -13,6 +13,7 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._distribution import Distribution, draw
+from chainprob.constraints import Constraint, Interval
 from chainprob.kernels import Shape
 
 
@@ -50,7 +51,6 @@ class BatchView(Distribution):
     event_shape: Any = property(lambda self: self.base.event_shape)
     params: Any = property(lambda self: self.base.params)
     support = property(lambda self: self.base.support)
-    domain: Any = property(lambda self: self.base.domain)
 
     mean = _moment("mean")
     variance = _moment("variance")
@@ -66,6 +66,20 @@ class BatchView(Distribution):
     log_cdf = _pointwise("log_cdf")
     survival_function = _pointwise("survival_function")
     log_survival_function = _pointwise("log_survival_function")
+
+    @property
+    def domain(self) -> Constraint:
+        """The bounds of the support are selected along with the members."""
+        domain = self.base.domain if isinstance(self.base, Distribution) else super().domain
+        if type(domain) is not Interval:
+            return domain
+        low, high = (
+            self._select(F.broadcast_to(bound, self.base.batch_shape))
+            if getattr(bound, "ndim", 0)
+            else bound
+            for bound in (domain.low, domain.high)
+        )
+        return Interval(low, high, domain.closed, integer=domain.discrete)
 
     @property
     def _members(self) -> int:
@@ -127,6 +141,16 @@ class BatchView(Distribution):
             F.reshape(table, (rows, *self.base.batch_shape, *event))
         )
         return F.reshape(F.flatten(values)[slots], shape)
+
+    def _strict(self) -> Any:
+        base = self.base._strict() if isinstance(self.base, Distribution) else self.base
+        return self if base is self.base else BatchView(base, self.positions)
+
+    def _expanded(self, shape: Shape) -> Distribution:
+        return BatchView(self.base, np.broadcast_to(self.positions, shape))
+
+    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
+        return BatchView(self.base, self.positions[index])
 
     def __repr__(self) -> str:
         return f"<view of {self.base!r}, batch_shape={self.batch_shape}>"

@@ -147,8 +147,24 @@ class Distribution(chainer.Distribution):
         """The logarithm of :meth:`survival_function`."""
         return safe_log(self._needing("log_survival_function", self.survival_function, x))
 
+    def log_interval_prob(self, low: ArrayLike, high: ArrayLike) -> Variable:
+        """The log-probability of a value above ``low`` and at most ``high``.
+
+        This is ``log(cdf(high) - cdf(low))``, and keeps its digits in a tail or a narrow interval.
+        Either bound may be infinite. An empty interval gives ``-inf``.
+        """
+        if self.event_shape:
+            raise self._lacks("log_interval_prob")
+        from chainprob.distributions import log_interval_prob  # it builds on this class
+
+        return log_interval_prob(self, low, high)
+
     def _widened(self) -> Any:
         """This distribution on float64 copies of its parameters, if it can be."""
+        return self
+
+    def _strict(self) -> Any:
+        """This distribution, scoring nothing off its support as ``Bernoulli`` does."""
         return self
 
     def perplexity(self, x: ArrayLike = None) -> Variable:

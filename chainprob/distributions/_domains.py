@@ -1,13 +1,15 @@
-"""The supports of mixtures and wrappers, and what a search needs to know of any support."""
+"""The supports of mixtures and wrappers."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import chainer
 
+from chainprob._arrays import quietly_on
 from chainprob.constraints import Constraint, Interval
 from chainprob.functions import node_for
 from chainprob.kernels import FLOAT64, INF, Expr, formula, frozen, ops
@@ -20,6 +22,8 @@ def bounds_of(domain: Constraint) -> tuple[Any, Any]:
 
 def varies(domain: Any) -> bool:
     """Whether a constraint can differ between the members of a batch."""
+    if hasattr(domain, "varies"):
+        return domain.varies
     return any(
         varies(v) if isinstance(v, Constraint | list) else getattr(v, "ndim", 0)
         for v in (domain if isinstance(domain, list) else vars(domain).values())
@@ -28,22 +32,6 @@ def varies(domain: Any) -> bool:
 
 def _extreme(name: str, *bounds: Any) -> Any:
     return functools.reduce(getattr(chainer.backend.get_array_module(*bounds), name), bounds)
-
-
-class Lattice(NamedTuple):
-    """The numbers ``origin + k * step``, for whole ``k``."""
-
-    origin: Any
-    step: Any
-
-
-INTEGERS = Lattice(0, 1)
-
-
-def lattice_of(domain: Constraint) -> Lattice | None:
-    if hasattr(domain, "lattice"):
-        return domain.lattice
-    return INTEGERS if domain.discrete and isinstance(domain, Interval) else None
 
 
 class Union(Constraint):
@@ -68,10 +56,6 @@ class Union(Constraint):
     low = property(lambda self: self._hull(0, "min"))
     high = property(lambda self: self._hull(1, "max"))
 
-    @property
-    def lattice(self) -> Lattice | None:
-        return INTEGERS if all(lattice_of(m) is INTEGERS for m in self.members) else None
-
     def __repr__(self) -> str:
         return " or ".join(map(repr, self.members)) + ", for some component" * self.stacked
 
@@ -79,20 +63,22 @@ class Union(Constraint):
 class Within(Interval):
     """The values of ``base`` between two bounds; with ``ends``, the bounds themselves too."""
 
-    def __init__(self, base: Constraint, low: Any, high: Any, *, ends: bool = False) -> None:
+    eps = 0.0
+    """How far, in proportion, rounding can have moved an atom from the bound that it equals."""
+
+    def __init__(
+        self, base: Constraint, low: Any, high: Any, eps: float, *, ends: bool = False
+    ) -> None:
         hull = (_extreme("minimum", _extreme("maximum", low, b), high) for b in bounds_of(base))
         super().__init__(*hull, integer=base.discrete)
-        self.base, self.ends = base, ends
-
-    @property
-    def lattice(self) -> Lattice | None:
-        return None if self.ends else lattice_of(self.base)
+        self.base, self.eps, self.ends = base, eps, ends
 
     def holds(self, x: Any) -> Any:
-        inside = self.base.holds(x)
-        if self.ends:
-            inside = inside | (x == self.low) | (x == self.high)
-        return inside & (x >= self.low) & (x <= self.high) & (abs(x) < INF)
+        with quietly_on(x):
+            gaps = (abs(x - end) <= self.eps * abs(x) for end in (self.low, self.high))
+            at_an_end = functools.reduce(operator.or_, gaps)
+            inside = self.base.holds(x) | (at_an_end & self.ends)
+            return inside & (((x >= self.low) & (x <= self.high)) | at_an_end) & (abs(x) < INF)
 
     def __repr__(self) -> str:
         return f"{self.base}, {'clipped to' if self.ends else 'within'} [{self.low}, {self.high}]"
@@ -122,9 +108,13 @@ class Bins(NamedTuple):
         return self.origin + ops.weighted(index, self.width)
 
     def value(self, index: Expr) -> Expr:
-        """A centre, in which a 0 is exact."""
-        centre = self.centre(index)
-        return ops.where(abs(centre) <= self.tolerance(centre) * self.width, 0, centre)
+        """A centre, in which the last one and whole numbers are exact."""
+        centre = ops.where(index == self.last, self.high, self.centre(index))
+        whole, allowed = ops.floor(centre + 0.5), self.tolerance(centre) * self.width
+        rounding = ops.minimum(self.eps * (abs(centre) + abs(self.origin)), allowed)
+        return ops.where(
+            abs(centre - whole) <= ops.where(whole == 0, allowed, rounding), whole, centre
+        )
 
     def tolerance(self, x: Expr) -> Expr:
         """How far from a centre, in bins, rounding can have put ``x``."""
@@ -155,12 +145,6 @@ def _on_grid(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
     return ops.where(Bins(width, low, high, eps).holds(x), 1, 0)
 
 
-@formula
-def _snap_to_grid(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
-    bins = Bins(width, low, high, eps)
-    return ops.where(bins.is_centre(x), bins.value(bins.nearest(x)), x)
-
-
 class Grid(Interval):
     """The centres of equal bins, to within rounding."""
 
@@ -168,36 +152,9 @@ class Grid(Interval):
         super().__init__(low, high, integer=True)
         self.width, self.eps = width, eps
 
-    def apply(self, rule: Any, x: Any) -> Any:
-        operands = x, self.width, self.low, self.high, self.eps
-        return node_for(rule).over(operands, dtype=FLOAT64).array
-
     def holds(self, x: Any) -> Any:
-        return self.apply(_on_grid, x) != 0
-
-    @property
-    def lattice(self) -> Lattice:
-        where = chainer.backend.get_array_module(self.width).where
-        origin = where(self.low > -INF, self.low, where(self.high < INF, self.high, 0))
-        return Lattice(origin.astype(FLOAT64), self.width.astype(FLOAT64))
+        operands = x, self.width, self.low, self.high, self.eps
+        return node_for(_on_grid).over(operands, dtype=FLOAT64).array != 0
 
     def __repr__(self) -> str:
         return f"numbers {self.width} apart in [{self.low}, {self.high}]"
-
-
-def snapped(domain: Constraint, x: Any) -> Any:
-    """An array in which the values that stand for one centre of a grid are made equal."""
-    if isinstance(domain, Grid):
-        return domain.apply(_snap_to_grid, x)
-    if isinstance(domain, Within):
-        return snapped(domain.base, x)
-    if not isinstance(domain, Union):
-        return x
-    xp, moved = chainer.backend.get_array_module(x), x
-    given = x[..., None] if domain.stacked else x
-    for member in domain.members:
-        if (found := snapped(member, given)) is not given:
-            found = xp.where(found != given, found, -INF)
-            found = found.max(axis=-1) if domain.stacked else found
-            moved = xp.where(found > -INF, found, moved)
-    return moved

@@ -20,7 +20,7 @@ from chainprob._distribution import Distribution, draw
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions.independent import Independent
 from chainprob.functions import choose, kept_where, safe_log
-from chainprob.kernels import INF, NAN, Shape
+from chainprob.kernels import INF, NAN
 
 _INTEGERS = constraints.Interval(-math.inf, math.inf, "neither", integer=True)
 _SUPPORTS = {
@@ -44,10 +44,14 @@ def first_array(part: Any) -> Variable | None:
 
 def adopted(part: Any) -> Any:
     """``part`` itself if it is one of the library's, else its adapter."""
+    if isinstance(part, Adopted) and hasattr(part.base, "_law"):  # as older pickles hold it
+        return part.base
     inner = part
     while isinstance(inner, Independent | BatchView):
         inner = inner.distribution if isinstance(inner, Independent) else inner.base
-    return part if isinstance(inner, Parametric | Adopted) else Adopted(part)
+    return (
+        part if isinstance(inner, Parametric | Adopted) or hasattr(inner, "_law") else Adopted(part)
+    )
 
 
 def _forwarded(name: str) -> Any:
@@ -143,6 +147,8 @@ class Adopted(Distribution):
                     return safe_log(self._call(method.removeprefix("log_"), x))
                 return chainer.as_variable(getattr(self.base, method)(x))
         except NotImplementedError as error:
+            if method == "survival_function":  # many of Chainer's classes have only a cdf
+                return 1 - self._call("cdf", x)
             raise (error if str(error) else self._lacks(method)) from None
 
     def _call_where(self, method: str, x: Variable, inside: Any, otherwise: Any) -> Variable:
@@ -182,7 +188,7 @@ class Adopted(Distribution):
         low, high = getattr(domain, "low", -INF), getattr(domain, "high", INF)
         with quietly_on(x.array) as xp:
             at = x.array
-            if domain.discrete and x.dtype.kind == "f":
+            if type(domain) is constraints.Interval and domain.discrete and x.dtype.kind == "f":
                 x = Variable(xp.asarray(xp.floor(at)), requires_grad=False)
             is_below = (at < low) | (at == -INF) if domain.discrete else at <= low
             edge = xp.where(at >= high, above, xp.where(is_below, below, NAN))
@@ -203,34 +209,8 @@ class Adopted(Distribution):
     def icdf(self, x: ArrayLike) -> Variable:
         return self._call("icdf", self._read(x, "icdf"))
 
-    def _expanded(self, shape: Shape) -> Distribution:
-        return _View(self, BatchView.whole(self))._expanded(shape)
-
-    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
-        return _View(self, BatchView.whole(self)[index])
-
     def __repr__(self) -> str:
         return repr(self.base)
 
 
-class _View(BatchView):
-    """Selects the bounds of the support along with the members."""
-
-    @property
-    def domain(self) -> constraints.Constraint:
-        domain = self.base.domain
-        if type(domain) is not constraints.Interval:
-            return domain
-        low, high = (
-            self._select(F.broadcast_to(bound, self.base.batch_shape))
-            if getattr(bound, "ndim", 0)
-            else bound
-            for bound in (domain.low, domain.high)
-        )
-        return constraints.Interval(low, high, domain.closed, integer=domain.discrete)
-
-    def _expanded(self, shape: Shape) -> Distribution:
-        return _View(self.base, np.broadcast_to(self.positions, shape))
-
-    def _indexed(self, index: tuple[Any, ...], shape: Shape) -> Distribution:
-        return _View(self.base, self.positions[index])
+_View = BatchView  # the name in released pickles

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chainer
@@ -20,9 +20,9 @@ from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
 from chainprob.distributions._core.parameter_set import ParameterSet
 from chainprob.distributions._core.parametric import Parametric
+from chainprob.distributions._domains import varies
 from chainprob.distributions._foreign import adopted
-from chainprob.distributions.delta import Delta
-from chainprob.functions import node_for, safe_log
+from chainprob.functions import node_for
 from chainprob.kernels import INF, NAN, Expr, Shape, formula, frozen, ops
 from chainprob.transforms import (
     Abs,
@@ -108,12 +108,6 @@ def _snapped(x: Expr, whole: Expr, y: Expr, image: Expr) -> Expr:
 
 
 @formula
-def _point_below(x: Expr, origin: Expr, step: Expr, slack: Expr) -> Expr:
-    """The last point of a lattice that is more than ``slack`` steps below ``x``."""
-    return origin - step * (ops.floor(slack - (x - origin) / step) + 1)
-
-
-@formula
 def _by_sign(sign: Expr, rising: Expr, falling: Expr) -> Expr:
     return ops.where(sign > 0, rising, falling)
 
@@ -127,11 +121,6 @@ def _tail(value: Expr, y: Expr, outside: Expr, high: Expr, below: Expr, above: E
 @formula
 def _complement(q: Expr) -> Expr:
     return ops.where((q >= 0) & (q <= 1), 1 - q, NAN)
-
-
-@formula
-def _past_a_tie(x: Expr, cdf: Expr, q: Expr, step: Expr, high: Expr) -> Expr:
-    return ops.where((cdf == q) & (x < high), x + step, x)
 
 
 _OPPOSITE = {"cdf": "survival_function", "log_cdf": "log_survival_function"}
@@ -168,12 +157,6 @@ class Pushforward:
             self.ranks.append(self.ranks[-1] + part._ranks[1] - part._ranks[0])
 
     def check_domains(self, read_arrays: bool) -> None:
-        inner = innermost(self.base)
-        if not self.discrete and (isinstance(inner, Delta) or getattr(inner, "_has_atoms", False)):
-            raise ValueError(
-                f"{OWNER}: {type(inner).__name__} has a point mass on a continuous support, which "
-                "an inverse could round off; transform first, and add the point mass afterwards"
-            )
         for k, part in enumerate(self.parts):
             support = self.supports[k]
             unstated = self.declared is None and supports.is_unbounded(support)
@@ -204,27 +187,27 @@ class Pushforward:
     def _bounds(self, k: int) -> list[Variable]:
         return [self.place.put(bound) for bound in (self.supports[k].low, self.supports[k].high)]
 
-    def _is_bounded(self, k: int) -> bool:
+    def is_bounded(self, k: int) -> bool:
         support = self.supports[k]
         return isinstance(support, Interval) and not supports.is_unbounded(support)
 
     def _narrows(self, k: int) -> bool:
         """Whether transform ``k`` meets bounds that it does not know, and could round past them."""
         part = self.parts[k]
-        if self.discrete or part._only_rearranges or not self._is_bounded(k):
+        if self.discrete or part._only_rearranges or not self.is_bounded(k):
             return False
         fills = supports.covers(self.supports[k], part.domain)
         return self.known[k] and not fills and isinstance(self.supports[k + 1], Interval)
 
     def _inside(self, x: Variable, k: int) -> Variable:
-        if self.discrete or not self._is_bounded(k):
+        if self.discrete or not self.is_bounded(k):
             return x
         return node_for(supports.strictly_within).over([x, *self._bounds(k)])
 
     def push(self, x: Variable, scored: bool) -> tuple[Variable, Variable | None]:
         """Map a draw of the base, and if asked sum the log-determinants on the way."""
         x, total = self.place.put(x), None
-        if self.parts and self._is_bounded(0) and not supports.is_unbounded(self.parts[0].domain):
+        if self.parts and self.is_bounded(0) and not supports.is_unbounded(self.parts[0].domain):
             x = self._inside(x, 0)
         for k, part in enumerate(self.parts):
             if scored:
@@ -253,21 +236,11 @@ class Pushforward:
             x = node_for(_snapped).over([x, whole, y, self.chain.forward(whole)])
         return Variable(x.array, requires_grad=False)
 
-    def _ask(self, method: str, x: Variable) -> Variable:
-        base = adopted(self.base)
-        try:
-            return getattr(base, method)(x)
-        except NotImplementedError:  # many of Chainer's classes have a cdf and no upper tail
-            if not method.endswith("survival_function"):
-                raise
-            survival = Distribution.survival_function(base, x)
-            return safe_log(survival) if method.startswith("log") else survival
-
     def _base_log_prob(self, x: Variable) -> tuple[Variable, Any]:
         """The base's score, and for one from elsewhere a mask of what it was spared."""
         base, inner = self.base, innermost(self.base)
         if isinstance(inner, Parametric):
-            return base.log_prob(x), None
+            return (base._strict() if isinstance(base, Distribution) else base).log_prob(x), None
         x, outside = screened(x, self.supports[0], self.ranks[0])
         shape = np.broadcast_shapes(x.shape, base.batch_shape + base.event_shape)
         x = x if x.shape == shape else F.broadcast_to(x, shape)
@@ -312,7 +285,7 @@ class Pushforward:
         roots = [self.log_prob(root, (), k) for root in (y, negative(y))]
         return node_for(_either_root).over(roots)
 
-    def _monotone_sign(self, method: str) -> Any:
+    def monotone_sign(self, method: str) -> Any:
         if getattr(self.base, "is_circular", False):  # its cdf starts opposite its mean
             raise NotImplementedError(f"{OWNER} has no {method} for a circular base")
         sign = self.chain.sign if not any(self.ranks) else None
@@ -328,69 +301,55 @@ class Pushforward:
             return rising() if sign > 0 else falling()
         return node_for(_by_sign).over([self.place.put(sign), rising(), falling()])
 
-    def _lattice(self) -> list[Variable]:
-        """The origin and the step of a discrete base's values."""
-        lattice = getattr(self.supports[0], "lattice", (0, 1))
-        if lattice is None:
-            raise NotImplementedError(f"{OWNER} cannot reverse the order of {self.supports[0]}")
-        return [self.place.put(value) for value in lattice]
-
-    def _just_below(self, x: Variable) -> Variable:
-        """Where the base's cdf is the probability of a value below ``x``."""
-        if not self.discrete:
-            return x
-        slack = self.place.put(1e-3 if hasattr(self.supports[0], "width") else 0)
-        return node_for(_point_below).over([x, *self._lattice(), slack])
-
     def tail(self, method: str, y: Variable, batch: Shape) -> Variable:
-        sign, last = self._monotone_sign(method), self.supports[-1]
-        # Only a discrete distribution has mass on its lower bound.
-        reaches = self.discrete and not (isinstance(last.low, float) and last.low == -INF)
-        x, outside = screened(y, Interval(last.low, last.high, "left" if reaches else "neither"), 0)
-        inner = x
+        sign, last = self.monotone_sign(method), self.supports[-1]
+        x, outside = screened(y, Interval(last.low, last.high, "neither"), 0)
         for k in reversed(range(len(self.parts))):
             x = self._back(self.parts[k].inverse(x), x, k)
-        x = self._whole(x, inner)
+        base = adopted(self.base)
         value = self._either_way(
-            sign,
-            lambda: self._ask(method, x),
-            lambda: self._ask(_OPPOSITE[method], self._just_below(x)),
+            sign, lambda: getattr(base, method)(x), lambda: getattr(base, _OPPOSITE[method])(x)
         )
         rest = [self.place.put(v) for v in (0 if outside is None else outside, last.high)]
         ends = map(self.place.put, _ENDS[method])
         return node_for(_tail).over([value, y, *rest, *ends], batch, 0, self.place.dtype)
 
     def quantile(self, q: Variable) -> Variable:
-        def from_above() -> Variable:
-            rest = node_for(_complement).over([q])
-            x = self.place.put(self._ask("icdf", rest))
-            if not self.discrete:
-                return x
-            cdf = self.place.put(self._ask("cdf", x))
-            high = self.place.put(getattr(self.supports[0], "high", INF))
-            return node_for(_past_a_tie).over([x, cdf, rest, self._lattice()[1], high])
-
-        sign = self._monotone_sign("icdf")
-        x = self._either_way(sign, lambda: self._ask("icdf", q), from_above)
+        sign, base = self.monotone_sign("icdf"), adopted(self.base)
+        x = self._either_way(
+            sign, lambda: base.icdf(q), lambda: base.icdf(node_for(_complement).over([q]))
+        )
         return self.place.put(self.chain.forward(self.read(x)))
 
-    def domain(self) -> Constraint:
-        if (all(self.known) and not self.discrete) or not self.chain.bijective:
+    def domain(self, test: Callable[[Any], Any] | None) -> Constraint:
+        if (all(self.known) and not (self.discrete or test)) or not self.chain.bijective:
             return supports.with_rank(self.supports[-1], self.ranks[-1])
-        return Image(self)
+        return Image(self, test)
 
 
 class Image(Constraint):
     """The values that transforms make of a support, where no simpler set describes them."""
 
-    def __init__(self, pushforward: Pushforward) -> None:
-        self.pushforward = pushforward
+    test: Callable[[Any], Any] | None = None
+    """Takes the place of :meth:`holds` where there are atoms, which rounding moves."""
+
+    def __init__(self, pushforward: Pushforward, test: Callable[[Any], Any] | None) -> None:
+        self.pushforward, self.test = pushforward, test
         self.event_ndim, self.discrete = pushforward.ranks[-1], pushforward.discrete
 
     low = property(lambda self: getattr(self.pushforward.supports[-1], "low", -INF))
     high = property(lambda self: getattr(self.pushforward.supports[-1], "high", INF))
 
+    @property
+    def varies(self) -> bool:
+        of = self.pushforward
+        return (
+            varies(of.supports) or len(of.chain.forward_shape(of.base.event_shape)) > of.ranks[-1]
+        )
+
     def holds(self, x: Any) -> Any:
+        if self.test is not None:
+            return self.test(x)
         of = self.pushforward
         with chainer.no_backprop_mode(), np.errstate(all="ignore"):
             y = data = of.place.put(x)

@@ -70,6 +70,11 @@ class Bernoulli(SuccessProbability):
         # The gradient by a logit follows its own rules at -inf.
         return total if "logit" in self._parameters.given else without_slope_at_zero(total)
 
+    def _strict(self) -> Any:
+        other = self._with(self._parameters, self._batch_shape)
+        other.binary_check = True
+        return other
+
     def prob(self, x: ArrayLike) -> Variable:
         """``x * p + (1 - x) * (1 - p)``, as in Chainer."""
         return self._checked_prob(x) if self.binary_check else self._prob(x)

@@ -4,61 +4,129 @@ from __future__ import annotations
 
 from typing import Any
 
-import chainer.functions as F
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
-from chainprob.distributions._domains import Within
+from chainprob._arrays import at_index, first_index
+from chainprob.distributions._laws.law import (
+    Context,
+    Cut,
+    Integrand,
+    Law,
+    Level,
+    Nearby,
+    Score,
+    once,
+)
+from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._wrappers.bounded import Bounded
-from chainprob.distributions._wrappers.intervals import has_atoms, log_add, log_atom, run_wide
-from chainprob.distributions.truncated import Truncated, _Window
-from chainprob.functions import as_dtype, node_for
-from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, ops
-
-
-def _if_ordered(value: Expr, witness: Expr, low: Expr, high: Expr) -> Expr:
-    return ops.where((low < high) & (witness == witness), value, NAN)
+from chainprob.functions import add
+from chainprob.kernels import INF, NAN, Expr, formula, in_float64, ops
 
 
 @formula
 def _censored_log_prob(
-    inner: Expr, at_low: Expr, at_high: Expr, x: Expr, low: Expr, high: Expr
+    inner: Expr,
+    at_low: Expr,
+    at_high: Expr,
+    on_low: Expr,
+    on_high: Expr,
+    outside: Expr,
+    valid: Expr,
 ) -> Expr:
-    value = ops.where(x == low, at_low, ops.where(x == high, at_high, inner))
-    value = ops.where((x < low) | (x > high), -INF, ops.where(ops.isnan(x), NAN, value))
-    return _if_ordered(value, at_low, low, high)
+    value = ops.where((outside != 0) & (inner == inner), -INF, inner)
+    value = ops.where(on_low != 0, at_low, ops.where(on_high != 0, at_high, value))
+    return ops.where(valid != 0, value, NAN)
 
 
-def _tail(name: str, below: float, above: float) -> Formula:
-    def body(inner: Expr, x: Expr, low: Expr, high: Expr) -> Expr:
-        value = ops.where(x < low, below, ops.where(x >= high, above, inner))
-        return _if_ordered(value, inner, low, high)
-
-    return Formula(body, name=f"censored_{name}")
-
-
-_TAILS = {
-    "cdf": _tail("cdf", 0, 1),
-    "log_cdf": _tail("log_cdf", -INF, 0),
-    "survival_function": _tail("survival_function", 1, 0),
-    "log_survival_function": _tail("log_survival_function", 0, -INF),
-}
+@formula
+def _uncensored(x: Expr, above_low: Expr, above_high: Expr, valid: Expr) -> Expr:
+    value = ops.where(above_high != 0, INF, ops.where((above_low == 0) & (x == x), -INF, x))
+    return ops.where(valid != 0, value, NAN)
 
 
 @formula
 def _censor(x: Expr, low: Expr, high: Expr) -> Expr:
-    return _if_ordered(ops.clip(x, low, high), x, low, high)
+    return ops.where(in_float64(low) < high, ops.clip(x, low, high), NAN)
 
 
-@formula
-def _mass_below(log_cdf: Expr, log_atom: Expr) -> Expr:
-    return ops.exp(log_cdf) - ops.exp(log_atom)
+class _Clipped(Law):
+    def __init__(self, d: Censored, context: Context) -> None:
+        base = law_of(d._part("base"), context)
+        super().__init__(d, context, base)
+        self.has_atoms, self.is_exact, self.turn = True, False, None
+        self.bounds = self.low, self.high = d._bounds(base)
+        self.is_valid = self.low.array < self.high.array
+        self.dtypes = [bound.dtype for bound in d._unrounded().values()]
+        self.floor, self.ceiling = d._cuts(self.bounds, (True, False))
 
+    def _on_bounds(self, x: Any, atom: Any) -> list[Any]:
+        """Where ``x``, which is the base's ``atom`` unless that is NaN, stands for each bound."""
+        return [
+            ((x == b.array) | ((atom != atom) & self.stands_for(x, b.array, dtype)))
+            & (abs(b.array) < INF)
+            for b, dtype in zip(self.bounds, self.dtypes, strict=True)
+        ]
 
-@formula
-def _scaled_weight(weight: Expr, log_mass: Expr) -> Expr:
-    return ops.where(log_mass == -INF, 0, weight * ops.exp(log_mass))
+    def score(self, x: Variable) -> Score:
+        atom = self.base.locate(self.array(x)).atom if self.base.has_atoms else NAN
+        x = x if self.base.is_exact else self.moved(x, atom)
+        (on_low, on_high), (inner, is_mass) = self._on_bounds(x.array, atom), self.base.score(x)
+        outside = (x.array < self.low.array) | (x.array > self.high.array)
+        at_low = -INF if self.floor is None else self.base.between(None, self.floor)
+        at_high = -INF if self.ceiling is None else self.base.between(self.ceiling, None)
+        operands = inner, at_low, at_high, on_low, on_high, outside, self.is_valid
+        value = self.run(_censored_log_prob, *operands, dtype=self.context.dtype)
+        return Score(value, is_mass is True or on_low | on_high | is_mass)
+
+    def locate(self, x: Any) -> Nearby:
+        inner = self.base.locate(x)
+        on_low, on_high = self._on_bounds(
+            self.xp.where(inner.atom == inner.atom, inner.atom, x), inner.atom
+        )
+        low, high = map(self.array, self.bounds)
+        return self.merged([inner, self.around(x, low, on_low), self.around(x, high, on_high)])
+
+    def tracked(self, atom: Any) -> Variable:
+        inner = self.either(atom >= self.high.array, self.high, self.base.tracked(atom))
+        return self.either(atom <= self.low.array, self.low, inner)
+
+    @once
+    def _pulled(self, cut: Cut) -> Cut:
+        cut = self.snapped_cut(cut)
+        sides = (cut.is_above(bound.array) for bound in self.bounds)
+        return Cut(self.run(_uncensored, cut.x, *sides, self.is_valid), cut.after, is_snapped=True)
+
+    def between(self, a: Cut | None, b: Cut | None) -> Variable:
+        return self.base.between(a and self._pulled(a), b and self._pulled(b))
+
+    def ends(self) -> tuple[Any, Any]:
+        low, high = (self.run(_censor, end, *self.bounds).array for end in self.base.ends())
+        return low, high
+
+    def inverse(self, q: Variable) -> Variable | None:
+        x = self.base.inverse(q)
+        return x if x is None else self.run(_censor, x, *self.bounds)
+
+    def guess(self, level: Level) -> Any:
+        return self.run(_censor, self.base.guess(level), *self.bounds).array
+
+    def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
+        a, b, floor, ceiling = (
+            a and self._pulled(a),
+            b and self._pulled(b),
+            self.floor,
+            self.ceiling,
+        )
+        total = self.base.expect(integrand, *self.part_of(a, b, floor, ceiling))
+        for bound, span in (self.low, (None, floor)), (self.high, (ceiling, None)):
+            if any(span):
+                log_mass = self.base.between(*self.part_of(a, b, *span))
+                total = self.run(add, total, self.at_atom(integrand, bound, log_mass))
+        return self.either(self.is_valid, total, NAN)
+
+    def moment(self, name: str) -> Variable:
+        return self.numerical(name)
 
 
 class Censored(Bounded):
@@ -78,13 +146,11 @@ class Censored(Bounded):
     array([ -2.,  -3., -inf], dtype=float32)
     """
 
-    _has_atoms = True
+    def _law(self, context: Context) -> Law:
+        return _Clipped(self, context)
 
-    def _validate(self) -> None:
-        super()._validate()
-        with quietly_on(self.low.array):
-            index = first_index(self.low.array >= self.high.array)
-        if index is not None:
+    def _check_bounds(self, law: _Clipped) -> None:
+        if (index := first_index(~law.is_valid)) is not None:
             raise ValueError(
                 f"{type(self).__name__}: low must be below high, but is not{at_index(index)}"
             )
@@ -95,63 +161,11 @@ class Censored(Bounded):
 
     @property
     def domain(self) -> constraints.Constraint:
-        return Within(self._part("base").domain, self.low.array, self.high.array, ends=True)
-
-    def _with_ends(self, inner: Variable, x: Variable) -> Variable:
-        base, (low, high) = self._part("base"), self._bounds
-        at_high = base.log_survival_function(high)
-        if has_atoms(base):
-            at_high = run_wide(log_add, at_high, log_atom(base, high))
-        return self._result(_censored_log_prob, inner, base.log_cdf(low), at_high, x, low, high)
-
-    def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._read_exactly(x, "log_prob")
-        return d._with_ends(d._part("base").log_prob(x), x)
-
-    def _log_atom(self, x: Variable) -> Variable:
-        x = self._comparable(x)
-        return self._with_ends(log_atom(self._part("base"), x), x)
-
-    def _tail(self, method: str, x: ArrayLike) -> Variable:
-        d, x = self._read_exactly(x, method)
-        return d._result(_TAILS[method], getattr(d._part("base"), method)(x), x, *d._bounds)
-
-    def cdf(self, x: ArrayLike) -> Variable:
-        return self._tail("cdf", x)
-
-    def log_cdf(self, x: ArrayLike) -> Variable:
-        return self._tail("log_cdf", x)
-
-    def survival_function(self, x: ArrayLike) -> Variable:
-        return self._tail("survival_function", x)
-
-    def log_survival_function(self, x: ArrayLike) -> Variable:
-        return self._tail("log_survival_function", x)
-
-    def icdf(self, x: ArrayLike) -> Variable:
-        d, q = self._read_data(x, "icdf")
-        return d._result(_censor, d._part("base").icdf(q), d.low, d.high)
+        return self._within(ends=True)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
-        x = self._result(
-            _censor, self._draw_unwrapped(self._spread("base"), n, rng), self.low, self.high
-        )
+        with self._context() as context:
+            law = law_of(self._part("base"), context)
+            x = self._draw_unwrapped(self._spread("base"), law, n, rng)
+            x = law.run(_censor, x, *self._unrounded().values(), dtype=self._dtype)
         return Variable(x.array, requires_grad=False) if self.has_rsample is False else x
-
-    def _nodes(self, wanted: str) -> tuple[Variable, Variable]:
-        inner = object.__new__(Truncated)  # on the same base and bounds, which need no new checks
-        inner.__dict__.update(vars(self._with(self._parameters, self._batch_shape)))
-        points, weights = inner._nodes(wanted)
-        window = _Window(inner)
-        at_low = log_atom(window.base, window.low.x)
-        rows = [
-            (points, run_wide(_scaled_weight, weights, window.log_mass_or_never)),
-            (self.low, run_wide(_mass_below, window.low.tails[0], at_low)),
-            (self.high, run_wide(ops.exp, window.high.tails[1])),
-        ]
-        shapes = [(len(points), *self._batch_shape), *[(1, *self._batch_shape)] * 2]
-        points, weights = (
-            F.concat(list(map(as_dtype, column, [FLOAT64] * 3, shapes)), 0)
-            for column in zip(*rows, strict=True)
-        )
-        return node_for(_censor).over((points, self.low, self.high)), weights

@@ -8,17 +8,26 @@ import chainer
 import numpy as np
 from chainer import Variable
 
-from chainprob import constraints
+from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, at_index, first_index
 from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions._domains import Bins, Grid
-from chainprob.distributions._wrappers.base import widened
-from chainprob.distributions._wrappers.intervals import Cut, log_between, number_beside, run_wide
-from chainprob.distributions._wrappers.quantiles import Level, quantile
+from chainprob.distributions._laws.integrals import series
+from chainprob.distributions._laws.law import (
+    Context,
+    Cut,
+    Integrand,
+    Law,
+    Level,
+    Nearby,
+    Score,
+    once,
+)
+from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._wrappers.scalar_wrapper import ScalarWrapper
 from chainprob.distributions.logistic import Logistic
 from chainprob.functions import node_for, without_slope_at_zero
-from chainprob.kernels import INF, NAN, Expr, formula, ops
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, formula, ops
 
 
 def _upper_edge(bins: Bins, index: Expr) -> Expr:
@@ -34,18 +43,28 @@ def _bin_bottom(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
 
 
 @formula
-def _bin_top(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
-    """The upper edge of the last bin whose centre is at most ``x``."""
+def _bin_top(x: Expr, after: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
+    """The upper edge of the last bin whose centre is below a cut."""
     bins = Bins(width, low, high, eps)
-    index = ops.where(bins.is_centre(x), bins.nearest(x), ops.floor(bins.position(x)))
+    index = ops.where(
+        bins.is_centre(x), bins.nearest(x) - (after == 0), ops.floor(bins.position(x))
+    )
     return _upper_edge(bins, index)
 
 
 @formula
-def _bin_centre(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
+def _bin_centre(x: Expr, shift: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
     bins = Bins(width, low, high, eps)
-    centre = bins.value(ops.clip(bins.nearest(x), bins.first, bins.last))
+    centre = bins.value(ops.clip(bins.nearest(x) + shift, bins.first, bins.last))
     return ops.where(bins.valid, ops.clip(centre, low, high), NAN)
+
+
+@formula
+def _centre_near(x: Expr, side: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
+    """The centre below ``x``, the one that it stands for, or the one above."""
+    bins = Bins(width, low, high, eps)
+    index = ops.where(side == 0, bins.nearest(x), ops.floor(bins.position(x)) + (side > 0))
+    return ops.where((side != 0) | bins.is_centre(x), bins.value(index), NAN)
 
 
 @formula
@@ -74,6 +93,63 @@ def _discretized_logistic_log_prob(
         - ops.where(is_last, 0, ops.softplus(-(offset + 0.5 * width) / scale))
     )
     return ops.where(bins.valid, ops.where(bins.holds(x) & (value > -INF), value, -INF), NAN)
+
+
+class _Binned(Law):
+    def __init__(self, d: Discretized, context: Context) -> None:
+        super().__init__(d, context, law_of(d._part("base"), context.wide))
+        self.has_atoms, self.has_density, self.is_smooth = True, False, True
+        self.is_exact, self.turn, self.grid = False, None, d._grid(context.coarse)
+
+    def _edge(self, x: Variable, after: Any) -> Cut:
+        return Cut(self.run(_bin_top, x.array, after, *self.grid))
+
+    @once
+    def _pulled(self, cut: Cut) -> Cut:
+        return self._edge(cut.x, cut.after)
+
+    def between(self, a: Cut | None, b: Cut | None) -> Variable:
+        return self.base.between(a and self._pulled(a), b and self._pulled(b))
+
+    def score(self, x: Variable) -> Score:
+        if self.part._is_logistic:
+            return Score(self.part._fused_score(x, 0, self.context), True)
+        bottom = Cut(self.run(_bin_bottom, x.array, *self.grid))
+        return Score(self.base.between(bottom, self._edge(x, True)), True)
+
+    def locate(self, x: Any) -> Nearby:
+        with chainer.no_backprop_mode():
+            return Nearby(
+                *(self.run(_centre_near, x, side, *self.grid).array for side in (-1, 1, 0))
+            )
+
+    def tracked(self, atom: Any) -> Variable:
+        return self.moved(self.run(_same_centre, atom, *self.grid), atom)
+
+    def centre_for(self, x: Any) -> Any:
+        """That of the bin that holds a value of the base, whose atoms may lie on the edges."""
+        with chainer.no_backprop_mode():
+            x = self.base.snapped(self.variable(x))
+            centre, shift = self.run(_bin_centre, x, 0, *self.grid), 0
+            if self.base.has_atoms:
+                bottom, top = (
+                    self.base.snapped(self._edge(centre, s).x).array for s in (False, True)
+                )
+                shift = self.xp.where(x.array > top, 1, self.xp.where(x.array <= bottom, -1, 0))
+            return self.run(_bin_centre, x, shift, *self.grid).array
+
+    def ends(self) -> tuple[Any, Any]:
+        low, high = map(self.centre_for, self.base.ends())
+        return low, high
+
+    def guess(self, level: Level) -> Any:
+        return self.centre_for(self.base.guess(level))
+
+    def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
+        return series(self, self.array(self.grid[0]), integrand, a, b)
+
+    def moment(self, name: str) -> Variable:
+        return self.numerical(name)
 
 
 class Discretized(ScalarWrapper):
@@ -114,80 +190,55 @@ class Discretized(ScalarWrapper):
         bounds = {"low": -INF if low is None else low, "high": INF if high is None else high}
         super().__init__(base, {"width": width, **bounds}, validate_args)
 
+    def _law(self, context: Context) -> _Binned:
+        return _Binned(self, context)
+
     def _validate(self) -> None:
         super()._validate()
         with chainer.no_backprop_mode():
-            index = first_index(run_wide(_is_invalid, *self._grid()).array)
+            index = first_index(
+                node_for(_is_invalid).over(self._grid(self._dtype), dtype=FLOAT64).array
+            )
         if index is not None:
             raise ValueError(
                 f"{type(self).__name__}: high must be a whole, positive number of widths above "
                 f"low, but is not{at_index(index)}"
             )
 
-    def _grid(self, x: Variable | None = None) -> tuple[Variable, ...]:
-        """The operands that follow ``x`` in this file's formulas."""
-        dtypes = [self._rounded_to] + ([x.dtype] if x is not None and x.dtype.kind == "f" else [])
-        width = self.width
-        return width, self.low, self.high, number_beside(np.finfo(min(dtypes)).eps, width)
+    def _grid(self, coarse: np.dtype) -> tuple[Variable, ...]:
+        """The operands that end this file's formulas."""
+        eps = _arrays.constant(np.array(np.finfo(coarse).eps, FLOAT64), self._parameters.device)
+        return *self._unrounded().values(), eps
 
     @property
     def domain(self) -> Grid:
-        return Grid(*(value.array for value in self._grid()))
-
-    def _score(self, x: ArrayLike, summed_axes: int) -> Variable:
-        d, x = self._read_data(x, "log_prob")
-        base = d._part("base")
-        operands = base.loc, base.scale, x.array, *d._grid(x)
-        node = node_for(_discretized_logistic_log_prob)
-        return node.over(operands, d._batch_shape, summed_axes, d._dtype)
+        return Grid(*(value.array for value in self._grid(self._dtype)))
 
     @property
     def _is_logistic(self) -> bool:
         return type(self._parts["base"]) is Logistic
 
+    def _fused_score(self, x: Variable, summed_axes: int, context: Context) -> Variable:
+        base = self._part("base")
+        operands = base.loc, base.scale, x.array, *self._grid(context.coarse)
+        node = node_for(_discretized_logistic_log_prob)
+        return node.over(operands, self._batch_shape, summed_axes, context.dtype)
+
     def log_prob(self, x: ArrayLike) -> Variable:
-        if self._is_logistic:
-            return self._score(x, 0)
+        return self._logistic_score(x, 0) if self._is_logistic else super().log_prob(x)
+
+    def _logistic_score(self, x: ArrayLike, summed_axes: int) -> Variable:
         d, x = self._read_data(x, "log_prob")
-        base, grid = d._wide_base, d._grid(x)
-        edges = (Cut(base, run_wide(rule, x.array, *grid)) for rule in (_bin_bottom, _bin_top))
-        return d._narrowed(log_between(*edges))
+        with d._context(x) as context:
+            return d._fused_score(x, summed_axes, context)
 
     def _summed_log_prob(self, x: ArrayLike, ndim: int) -> Variable:
         if self._is_logistic and type(self).log_prob is Discretized.log_prob:
-            return without_slope_at_zero(self._score(x, ndim))
+            return without_slope_at_zero(self._logistic_score(x, ndim))
         return super()._summed_log_prob(x, ndim)
 
-    def _tail(self, method: str, x: ArrayLike) -> Variable:
-        d, x = self._read_data(x, method)
-        return d._narrowed(getattr(d._wide_base, method)(run_wide(_bin_top, x.array, *d._grid(x))))
-
-    def cdf(self, x: ArrayLike) -> Variable:
-        return self._tail("cdf", x)
-
-    def log_cdf(self, x: ArrayLike) -> Variable:
-        return self._tail("log_cdf", x)
-
-    def survival_function(self, x: ArrayLike) -> Variable:
-        return self._tail("survival_function", x)
-
-    def log_survival_function(self, x: ArrayLike) -> Variable:
-        return self._tail("log_survival_function", x)
-
-    def _quantile(self, level: Level) -> Variable:
-        try:
-            with chainer.no_backprop_mode():
-                guess = self._wide_base.icdf(run_wide(ops.exp, level.below)).array
-        except NotImplementedError:
-            guess = NAN
-        return quantile(widened(self), level, guess)
-
     def sample_n(self, n: int, rng: Any = None) -> Variable:
-        with chainer.no_backprop_mode():
-            x = self._draw_unwrapped(widened(self._spread("base")), n, rng)
-            centre = run_wide(_bin_centre, x, *self._grid())
-            return Variable(self._result(ops.finite, centre).array, requires_grad=False)
-
-    def _nodes(self, wanted: str) -> tuple[Variable, Variable]:
-        points, weights = self._nodes_on(self.domain.lattice, wanted)
-        return run_wide(_same_centre, points, *self._grid()), weights
+        with chainer.no_backprop_mode(), self._context() as context:
+            law = self._law(context)
+            x = self._draw_unwrapped(self._spread("base")._widened(), law.base, n, rng)
+            return law.variable(law.run(ops.finite, law.centre_for(x), dtype=self._dtype).array)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import chainer
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob import _arrays
-from chainprob._arrays import at_index, first_index, quietly_on
-from chainprob._random import Noise
-from chainprob.distributions._wrappers.base import widened
-from chainprob.distributions._wrappers.intervals import has_atoms, log_atom, run_wide
-from chainprob.distributions._wrappers.quantiles import Level, quantile
-from chainprob.distributions._wrappers.zero_gate import ZeroGate
+from chainprob._arrays import at_index, first_index, surely
+from chainprob.distributions._laws.law import Context, Cut, once
+from chainprob.distributions._laws.leaves import law_of
+from chainprob.distributions._laws.quantiles import quantile
+from chainprob.distributions._wrappers.zero_gate import Gated, ZeroGate
 from chainprob.kernels import INF, NAN, Expr, formula, ops
 
 _QUICK_REDRAWS = 3
@@ -26,20 +25,26 @@ def _log_nonzero(at_zero: Expr) -> Expr:
     return ops.where(at_zero == -INF, 0, ops.where(at_zero < 0, ops.log1mexp(at_zero), NAN))
 
 
-def _away_and_toward(log_cdf: Expr, log_sf: Expr, log_kept: Expr, x: Expr) -> tuple[Expr, Expr]:
-    """The rest's log tails. The one that points away from 0 is the base's, rescaled."""
-    away = ops.minimum(ops.where(x < 0, log_cdf, log_sf) - log_kept, 0)
-    return away, ops.where(away == 0, -INF, ops.where(away == -INF, 0, ops.log1mexp(away)))
+class _Hurdled(Gated):
+    """The rest is the base without its atom at 0."""
 
+    @once
+    def log_kept(self) -> Variable:
+        return self.run(_log_nonzero, self.base_at_zero())
 
-@formula
-def _nonzero_log_cdf(log_cdf: Expr, log_sf: Expr, log_kept: Expr, x: Expr) -> Expr:
-    return ops.where(x < 0, *_away_and_toward(log_cdf, log_sf, log_kept, x))
+    def keeps_at_zero(self, is_mass: Any) -> Any:
+        return False
 
-
-@formula
-def _nonzero_log_survival_function(log_cdf: Expr, log_sf: Expr, log_kept: Expr, x: Expr) -> Expr:
-    return ops.where(x >= 0, *_away_and_toward(log_cdf, log_sf, log_kept, x))
+    def spans(self, a: Cut | None, b: Cut | None) -> list[tuple[Cut | None, Cut | None]]:
+        if not self.base.has_atoms:
+            return [(a, b)]
+        # A side that is known to be empty is left out, so a hurdle inside need not split again.
+        sides = [(None, Cut(self.zero, False)), (Cut(self.zero), None)]
+        if surely(self.base.ends()[0] >= 0) or (a and surely(a.x.array >= 0)):
+            del sides[0]
+        elif b and surely(b.x.array <= 0):
+            del sides[1]
+        return [self.part_of(a, b, *side) for side in sides]
 
 
 class Hurdle(ZeroGate):
@@ -59,56 +64,37 @@ class Hurdle(ZeroGate):
     array([0.2, 0.8], dtype=float32)
     """
 
+    def _law(self, context: Context) -> Gated:
+        return _Hurdled(self, context, law_of(self._part("base"), context.wide))
+
     def _validate(self) -> None:
         super()._validate()
-        with chainer.no_backprop_mode():
-            at_zero = cuda.to_cpu(log_atom(self._wide_base, self._constant(0)).array)
-        if (index := first_index(at_zero == 0)) is not None:
+        with chainer.no_backprop_mode(), self._context() as context:
+            index = first_index(self._law(context).base_at_zero().array == 0)
+        if index is not None:
             raise ValueError(
                 f"{type(self).__name__}: {type(self.base).__name__} has no mass but at 0"
                 + at_index(index)
             )
 
-    @property
-    def _drops_zeros(self) -> bool:
-        return has_atoms(self._part("base"))
-
-    def _log_kept(self) -> Variable:
-        return run_wide(_log_nonzero, log_atom(self._wide_base, self._constant(0)))
-
-    def _rest_at_zero(self, log_prob: Variable) -> Variable:
-        return self._constant(-INF)
-
-    def _rest_tail(self, method: str, x: Variable) -> Variable:
-        if not self._drops_zeros:
-            return super()._rest_tail(method, x)
-        base = self._wide_base
-        rule = _nonzero_log_cdf if method == "log_cdf" else _nonzero_log_survival_function
-        tails = base.log_cdf(x), base.log_survival_function(x)
-        return run_wide(rule, *tails, self._log_kept(), x.array)
-
-    def _by_inversion(self, n: int, rng: Any) -> Any:
-        rest = widened(Hurdle(self._part("base"), 0, validate_args=False))
-        shape = _arrays.as_shape(n, "n") + self._batch_shape
-        uniform = Noise(self._parameters.device, rng).open_uniform(shape)
-        return quantile(rest, Level.of(Variable(uniform, requires_grad=False))).array
-
-    def _draw_rest(self, n: int, rng: Any) -> Variable:
+    def _draw_rest(self, law: Gated, n: int, rng: Any) -> Variable:
         """Draws again where the base gave 0, and inverts the cdf where that keeps happening."""
-        x = self._draw_from("base", n, rng).array
-        if not self._drops_zeros:
-            return Variable(x)
-        with quietly_on(x) as xp:
-            x = xp.where(xp.isnan(self._log_kept().array), NAN, x)
-            for count in range(_MOST_REDRAWS):
-                if not cuda.to_cpu((x == 0).any()):
-                    return Variable(x)
-                if count == _QUICK_REDRAWS:
-                    try:
-                        return Variable(xp.where(x == 0, self._by_inversion(n, rng), x))
-                    except NotImplementedError:
-                        pass
-                x = xp.where(x == 0, self._draw_from("base", n, rng).array, x)
+
+        def draw() -> Any:
+            return law.snapped(self._draw_from("base", n, rng)).array
+
+        if not law.base.has_atoms:
+            return law.variable(draw())
+        xp = law.xp
+        x = xp.where(xp.isnan(law.log_kept().array), NAN, draw())
+        for count in range(_MOST_REDRAWS):
+            if not cuda.to_cpu((x == 0).any()):
+                return law.variable(x)
+            if count == _QUICK_REDRAWS:
+                rest = Hurdle(self._part("base"), 0, validate_args=False)._law(law.context.wide)
+                with contextlib.suppress(NotImplementedError):
+                    return law.either(x == 0, quantile(rest, self._uniform(n, rng)), x)
+            x = xp.where(x == 0, draw(), x)
         raise RuntimeError(
             f"{type(self).__name__}: {type(self.base).__name__} drew 0 {_MOST_REDRAWS} times in a "
             "row; give it a cdf, so that it can be sampled by inversion"

@@ -149,6 +149,15 @@ class Independent(Distribution):
         """The probability that every part is above its entry of ``x``."""
         return safe_exp(self.log_survival_function(x))
 
+    def log_interval_prob(self, low: ArrayLike, high: ArrayLike) -> Variable:
+        """The log-probability that every part lies in its own interval."""
+        return joint_log(indexable(self.distribution).log_interval_prob(low, high), self._ndims)
+
+    def _strict(self) -> Any:
+        inner = self.distribution
+        strict = inner._strict() if isinstance(inner, Distribution) else inner
+        return self if strict is inner else Independent(strict, self._ndims)
+
     def icdf(self, x: ArrayLike) -> Variable:
         if self._ndims:
             raise NotImplementedError("Independent has no icdf: many points share one joint cdf")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import chainer
+import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
@@ -14,8 +16,9 @@ from chainprob._kl import kl_divergence, register_kl
 from chainprob.distributions._bases.observations import _whole_numbers
 from chainprob.distributions._core.fused import ElementwiseDistribution
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._laws.law import Context, Law
+from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._wrappers.base import Wrapper
-from chainprob.distributions._wrappers.intervals import has_atoms, log_atom, number_beside
 from chainprob.distributions.independent import Independent
 from chainprob.functions import kept_where, node_for
 from chainprob.kernels import Expr, Shape, formula, ops
@@ -24,6 +27,12 @@ from chainprob.kernels import Expr, Shape, formula, ops
 @formula(mask=constraints.binary)
 def _mask(value: Expr, mask: Expr, otherwise: Expr) -> Expr:
     return ops.where(mask != 0, value, otherwise)
+
+
+def _has_an_entry_for_each_class(base: Any, mask: Shape) -> bool:
+    """Whether the mask's last axis is as long as the classes, and the batch's last is not."""
+    classes = (getattr(base, "_classes", None),)
+    return mask[-1:] == classes != (1,) and base.batch_shape[-1:] != classes
 
 
 def _of_base(name: str) -> Any:
@@ -67,6 +76,14 @@ class Masked(Wrapper):
             mask = _whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
         elif isinstance(given, _arrays.Literal) and given.preferred:
             mask = given.array.tolist()
+        if _has_an_entry_for_each_class(base, given.shape):
+            warnings.warn(
+                f"{what} of shape {given.shape} has an entry for each class of this "
+                f"{type(base).__name__} with batch shape {base.batch_shape}, but it hides members "
+                "of the batch. To forbid classes, set their logits to -inf; to hide members, "
+                "expand() the distribution first",
+                stacklevel=2,
+            )
         super().__init__({"base": base}, {"mask": mask}, validate_args)
 
     @property
@@ -82,7 +99,6 @@ class Masked(Wrapper):
     domain: Any = property(lambda self: self._part("base").domain)
     has_rsample: Any = property(lambda self: self._part("base").has_rsample)
     is_circular: Any = property(lambda self: self._part("base").is_circular)
-    _has_atoms = property(lambda self: has_atoms(self._part("base")))
 
     mean = _of_base("mean")
     mode = _of_base("mode")
@@ -91,7 +107,11 @@ class Masked(Wrapper):
     covariance = _of_base("covariance")
 
     def _masked(self, value: Variable, otherwise: float = 0) -> Variable:
-        operands = value, self.mask.array, number_beside(otherwise, value)
+        operands = (
+            value,
+            self.mask.array,
+            _arrays.constant(np.array(float(otherwise)), self._parameters.device),
+        )
         return node_for(_mask).over(operands, self._batch_shape)
 
     def _filled(self, x: Variable) -> Variable:
@@ -114,8 +134,17 @@ class Masked(Wrapper):
     def log_prob(self, x: ArrayLike) -> Variable:
         return self._where_kept("log_prob", x, 0)
 
-    def _log_atom(self, x: Variable) -> Variable:
-        return self._masked(log_atom(self._part("base"), self._filled(x)))
+    def _law(self, context: Context) -> Law:
+        """That of the base, with a note for the outermost wrapper of what to leave out."""
+        law = law_of(self._part("base"), context)
+        law.kept = law.xp.asarray((self.mask.array != 0) & (law.kept is None or law.kept))
+        law.shape = self._batch_shape
+        return law
+
+    def log_interval_prob(self, low: ArrayLike, high: ArrayLike) -> Variable:
+        d, low = self._read_data(low, "log_interval_prob")
+        d, high = d._read_data(high, "log_interval_prob")
+        return d._masked(d._part("base").log_interval_prob(d._filled(low), d._filled(high)))
 
     def cdf(self, x: ArrayLike) -> Variable:
         return self._where_kept("cdf", x, 1)

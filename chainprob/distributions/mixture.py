@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import chainer
@@ -13,9 +13,9 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import quietly_on
 from chainprob.distributions._domains import Union
-from chainprob.distributions._wrappers.intervals import is_atomic
 from chainprob.distributions._wrappers.mixture import MixtureBase, as_mixing, flat_moment
 from chainprob.distributions.categorical import Categorical
+from chainprob.distributions.delta import Delta
 from chainprob.functions import as_dtype
 from chainprob.kernels import cast
 
@@ -67,7 +67,11 @@ class Mixture(MixtureBase):
             listed = ", ".join(map(str, shapes))
             raise ValueError(f"{owner}: the components must have one event shape, not {listed}")
         discrete = [index for index, part in enumerate(parts) if part.domain.discrete]
-        continuous = [index for index, part in enumerate(parts) if not is_atomic(part)]
+        continuous = [
+            index
+            for index, part in enumerate(parts)
+            if not (part.domain.discrete or isinstance(part, Delta))
+        ]
         if discrete and continuous:
             first, second = (
                 f"components[{i}] ({parts[i]!r})" for i in (discrete[0], continuous[0])
@@ -80,6 +84,10 @@ class Mixture(MixtureBase):
     @property
     def _names(self) -> list[str]:
         return [name for name in self._parts if name != "mixing"]
+
+    @property
+    def _families(self) -> list[Any]:
+        return [part._strict() for part in super()._families]
 
     @property
     def components(self) -> tuple[Any, ...]:
@@ -102,9 +110,6 @@ class Mixture(MixtureBase):
 
     def _of_each(self, name: str) -> Variable:
         return self._stacked([flat_moment(part, name) for part in self._families])
-
-    def _at_each(self, function: Callable[..., Variable], *points: Variable) -> Variable:
-        return self._stacked([function(part, *points) for part in self._families])
 
     def _draw_each(self, n: int, rng: Any) -> Any:
         draws = [self._draw_from(name, n, rng).array for name in self._names]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import chainer
@@ -85,8 +85,8 @@ class MixtureSameFamily(MixtureBase):
             return F.reshape(x, shape)
         return new_variable(x.array.reshape(shape), False)
 
-    def _at_each(self, function: Callable[..., Variable], *points: Variable) -> Variable:
-        return function(self._part("components"), *map(self._with_component_axis, points))
+    def _stacked(self, values: Sequence[Variable]) -> Variable:
+        return values[0]
 
     def _draw_each(self, n: int, rng: Any) -> Any:
         return self._draw_from("components", n, rng).array

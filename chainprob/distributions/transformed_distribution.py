@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import chainer
@@ -11,7 +14,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, at_index, first_index
 from chainprob._batch_view import indexable
 from chainprob._cache import CACHE, reachable
 from chainprob._distribution import Distribution, draw, require_distribution
@@ -19,9 +22,15 @@ from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._core import digits
 from chainprob.distributions._foreign import Adopted
+from chainprob.distributions._laws import methods
+from chainprob.distributions._laws.law import Context, Law
+from chainprob.distributions._laws.leaves import Density, law_of
+from chainprob.distributions._laws.mapped import Mapped, MappedDensity
+from chainprob.distributions._laws.quantiles import icdf
 from chainprob.distributions._pushforward import Pushforward
-from chainprob.functions import node_for
-from chainprob.kernels import Expr, Shape, formula
+from chainprob.distributions.delta import Delta
+from chainprob.functions import as_dtype, node_for
+from chainprob.kernels import INF, Expr, Shape, formula
 from chainprob.transforms import (
     Compose,
     ElementwiseTransform,
@@ -49,6 +58,9 @@ def _broadcast(value: Variable, shape: Shape) -> Variable:
 def _tail(name: str) -> Any:
     def method(self: TransformedDistribution, x: ArrayLike) -> Variable:
         pushforward, y = self._read_data(x, name)
+        if self._has_atoms:
+            with self._law_for(pushforward, y) as law:
+                return methods.tail(law, name, y, pushforward.place.dtype)
         return pushforward.tail(name, y, self._batch_shape)
 
     method.__name__, method.__doc__ = name, getattr(Distribution, name).__doc__
@@ -94,7 +106,9 @@ class TransformedDistribution(Distribution):
         self._counts = _draws_whole_numbers(base)
         pushforward = self._now()
         on_host = pushforward.place.device is _arrays.CPU
-        pushforward.check_domains(_arrays.should_validate(validate_args, on_host))
+        read_arrays = _arrays.should_validate(validate_args, on_host)
+        pushforward.check_domains(read_arrays)
+        self._check_atoms(pushforward, read_arrays)
 
     def _find_shapes(self, batch: Shape) -> tuple[Shape, Shape]:
         event = tuple(self._base.event_shape)
@@ -146,7 +160,12 @@ class TransformedDistribution(Distribution):
 
     @property
     def domain(self) -> constraints.Constraint:
-        return self._now().domain()
+        return self._now().domain(self._can_give if self._has_atoms else None)
+
+    def _can_give(self, y: Any) -> Any:
+        y = chainer.as_variable(y)
+        with chainer.no_backprop_mode(), self._law_for(self._now(y), y) as law:
+            return law.can_give(y)
 
     @property
     def support(self) -> str:
@@ -155,6 +174,52 @@ class TransformedDistribution(Distribution):
 
     def _now(self, data: Variable | None = None) -> Pushforward:
         return Pushforward(self._base, self._chain, self._counts, data)
+
+    @functools.cached_property
+    def _has_atoms(self) -> bool:
+        """Whether this is a distribution of scalars with atoms, which its law then answers for."""
+        if self._event_shape or self._base.event_shape or not self._chain.bijective:
+            return False
+        pushforward = self._now()
+        with chainer.no_backprop_mode(), methods.context_of(*pushforward.place) as context:
+            return law_of(pushforward.base, context).has_atoms
+
+    def _check_atoms(self, pushforward: Pushforward, read_arrays: bool) -> None:
+        owner, inner = type(self).__name__, innermost(pushforward.base)
+        if (
+            not (hasattr(inner, "_law") or pushforward.discrete or isinstance(inner, Delta))
+            or inner.event_shape
+        ):
+            return
+        with chainer.no_backprop_mode(), methods.context_of(*pushforward.place) as context:
+            base = law_of(inner, context)
+            if base.has_atoms and not (self._has_atoms or pushforward.discrete):
+                raise ValueError(
+                    f"{owner}: {type(inner).__name__} has a point mass on a continuous support, so "
+                    "it needs a bijection of scalars; transform first, then join with Independent"
+                )
+            if self._has_atoms and read_arrays:
+                law = Mapped(self, context, base, pushforward)
+                for end in base.ends():
+                    value, is_mass = base.score(law.variable(end))
+                    lost = is_mass & (value.array > -INF) & ~(abs(law.forward(end).array) < INF)
+                    if (index := first_index(lost)) is not None:
+                        raise ValueError(
+                            f"{owner}: {list(self.transforms)} has no finite value at an end of "
+                            f"{type(inner).__name__} that has a point mass{at_index(index)}"
+                        )
+
+    def _law(self, context: Context) -> Law:
+        pushforward = self._now()
+        if not self._has_atoms and (self._base.event_shape or self._chain.sign is None):
+            return Density(self, context, self.domain)
+        mapped = Mapped(self, context, law_of(pushforward.base, context), pushforward)
+        return mapped if self._has_atoms else MappedDensity(self, context, mapped)
+
+    @contextlib.contextmanager
+    def _law_for(self, pushforward: Pushforward, *data: Variable) -> Iterator[Mapped]:
+        with methods.context_of(*pushforward.place, *data) as context:
+            yield Mapped(self, context.wide, law_of(pushforward.base, context.wide), pushforward)
 
     def _read_data(self, x: ArrayLike, method: str) -> tuple[Pushforward, Variable]:
         owner, event = f"{type(self).__name__}.{method}", self._event_shape
@@ -168,11 +233,18 @@ class TransformedDistribution(Distribution):
             raise ValueError(f"{owner}: x has shape {given.shape}, but the event shape is {event}")
         is_array = isinstance(given, Variable)
         pushforward = self._now(given if is_array else None)
+        if self._has_atoms:  # the law needs to see how the data were rounded
+            return pushforward, given if is_array else _arrays.constant(
+                given.array, pushforward.place.device
+            )
         y = pushforward.read(given if is_array else given.array)
         return pushforward, _broadcast(y, event)
 
     def log_prob(self, x: ArrayLike) -> Variable:
         pushforward, y = self._read_data(x, "log_prob")
+        if self._has_atoms:
+            with self._law_for(pushforward, y) as law:
+                return methods.log_prob(law, y, pushforward.place.dtype)
         return pushforward.log_prob(y, self._batch_shape)
 
     cdf = _tail("cdf")
@@ -182,6 +254,11 @@ class TransformedDistribution(Distribution):
 
     def icdf(self, x: ArrayLike) -> Variable:
         pushforward, q = self._read_data(x, "icdf")
+        if self._has_atoms:
+            with self._law_for(pushforward) as law:
+                return _broadcast(
+                    as_dtype(icdf(law, q), pushforward.place.dtype), self._batch_shape
+                )
         return _broadcast(pushforward.quantile(q), self._batch_shape)
 
     def _draw(self, sample_shape: int | Shape, rng: Any, scored: bool) -> tuple[Variable, Any]:
@@ -195,6 +272,9 @@ class TransformedDistribution(Distribution):
             x = draw(base, shape, rng)
             log_prob = base.log_prob(x) if scored else None
         y, log_det = pushforward.push(x, scored)
+        if self._has_atoms:
+            with self._law_for(pushforward) as law:
+                y = as_dtype(law.on_atoms(x, y), y.dtype)
         if y.shape != shape + self._batch_shape + self._event_shape:
             raise ValueError(
                 f"{type(self).__name__}: {list(self.transforms)} turned shape {x.shape} into "
@@ -215,7 +295,11 @@ class TransformedDistribution(Distribution):
     def sample_and_log_prob(
         self, sample_shape: int | Shape = (), rng: Any = None
     ) -> tuple[Variable, Variable]:
-        if keeps_methods(self, TransformedDistribution) and self._chain.bijective:
+        if (
+            keeps_methods(self, TransformedDistribution)
+            and self._chain.bijective
+            and not self._has_atoms
+        ):
             return self._draw(sample_shape, rng, True)
         return super().sample_and_log_prob(sample_shape, rng)
 
@@ -257,6 +341,9 @@ class TransformedDistribution(Distribution):
         entropy = _broadcast(pushforward.base.entropy, self._batch_shape)
         if pushforward.discrete:
             return entropy
+        if self._has_atoms:  # only the density's share is stretched
+            with self._law_for(pushforward) as law:
+                return as_dtype(law.numerical("entropy"), pushforward.place.dtype)
         event = tuple(self._base.event_shape)
         origin = F.broadcast_to(pushforward.place.put(0), event)
         log_det = self._chain.log_det_jacobian(origin)
@@ -291,7 +378,7 @@ class TransformedDistribution(Distribution):
 
     def _widened(self) -> TransformedDistribution:
         base, chain = digits.widened(self._base), self._chain._in_float64()
-        if base is None or chain is None or self._adds_arrays():
+        if base is None or chain is None or self._adds_arrays() or self._has_atoms:
             return self
         wide = self._with(base, self._batch_shape)
         wide._chain = chain

@@ -75,17 +75,15 @@ ATOMS |= {name: [0] for name in ("inflated density", "truncated atom", "spike an
 LACKS = {
     "MixtureSameFamily": ("entropy",),
     "Mixture": ("entropy",),
-    "truncated mixture": MOMENTS,
-    "truncated atom": MOMENTS,
+    "truncated mixture": ("entropy",),
     "spike and slab": ("entropy",),
     "mixed censoring": ("entropy",),
-    "user's censored": ("icdf",),
     "user's mixed": MOMENTS,
     "user's inflated": (*MOMENTS, *TAILS, "icdf"),
     "user's hurdle": (*MOMENTS, *TAILS, "icdf"),
     "user's masked": (*MOMENTS, "icdf"),
     "chainer's inflated": ("entropy", *TAILS, "icdf"),
-    "chainer's mixed": ("entropy", *TAILS, "icdf"),
+    "chainer's mixed": ("entropy",),
 }
 each_class = pytest.mark.parametrize("make", CLASSES.values(), ids=list(CLASSES))
 each_variant = pytest.mark.parametrize("name", EVERY)

@@ -30,7 +30,7 @@ _BinaryConcrete: tails log_tails
 Binomial: log_prob log_tails mean mode variance entropy
 Categorical: log_prob tails log_tails icdf mean mode variance entropy enumerate_support
 Cauchy: log_prob log_tails
-Censored: log_prob tails log_tails icdf sample_n
+Censored: sample_n
 Centred: mean mode
 ClassCounts: mean variance covariance
 ClassWeights: log_p
@@ -41,7 +41,7 @@ Counts: icdf
 Delta: log_prob log_tails icdf mean mode stddev entropy
 Dirichlet: log_prob mean mode variance covariance entropy
 DirichletMultinomial: log_prob mean variance covariance entropy
-Discretized: log_prob tails log_tails sample_n
+Discretized: log_prob sample_n
 Exponential: log_prob log_tails icdf mean mode stddev entropy
 FisherSnedecor: log_prob mean mode variance entropy
 GammaBase: log_prob log_tails icdf mean mode stddev entropy
@@ -51,7 +51,7 @@ HalfCauchy: log_prob log_tails icdf mean mode stddev entropy
 HalfNormal: log_prob log_tails icdf mean mode stddev entropy
 HiddenMarkovModel: log_prob mean variance emission filter smooth viterbi sample_posterior sample_n
 Independent: log_prob prob tails log_tails icdf mean mode variance stddev covariance entropy
-    distribution reinterpreted_batch_ndims sample_n sample_and_log_prob
+    log_interval_prob distribution reinterpreted_batch_ndims sample_n sample_and_log_prob
 InverseGamma: log_prob log_tails icdf mean mode stddev entropy
 InverseWishart: mean mode variance entropy
 Kumaraswamy: log_prob log_tails icdf mean mode stddev entropy
@@ -65,10 +65,11 @@ LogitRelaxedBernoulli: log_prob icdf mean mode variance stddev entropy
 LowRankMultivariateNormal: log_prob variance covariance entropy covariance_matrix precision_matrix
     scale_tril
 Masked: log_prob tails log_tails icdf mean mode variance stddev covariance entropy base sample_n
+    log_interval_prob
 MatrixNormal: log_prob variance covariance entropy
 Mixture: components
 MixtureBase: log_prob tails log_tails icdf mean variance covariance mixing responsibilities
-    posterior sample_n
+    log_interval_prob posterior sample_n
 MixtureSameFamily: components
 Multinomial: log_prob entropy
 MultivariateNormal: log_prob variance covariance entropy d marginal condition
@@ -82,7 +83,7 @@ Poisson: log_prob log_tails mean mode variance entropy
 RelaxedBernoulli: log_prob icdf sample_straight_through
 RelaxedOneHotCategorical: sample_straight_through
 Scalar: tails variance stddev
-ScalarWrapper: tails icdf mean variance entropy base
+ScalarWrapper: log_prob tails log_tails icdf mean variance entropy base
 ScoredByNoise: sample_and_log_prob
 SequenceModel: num_steps forecast
 StudentT: log_prob log_tails icdf mean mode stddev entropy
@@ -90,13 +91,13 @@ TanhNormal: log_prob tails log_tails icdf median
 TransformedDistribution: log_prob tails log_tails icdf mean mode variance stddev entropy base
     transforms sample_n sample sample_and_log_prob
 Trials: enumerate_support
-Truncated: log_prob log_tails sample_n
+Truncated: icdf sample_n
 TruncatedNormal: log_prob log_tails icdf mean mode stddev entropy
 Uniform: log_prob tails log_tails icdf mean mode stddev entropy
 VonMises: log_prob log_tails icdf mean mode variance entropy
 Weibull: log_prob log_tails icdf mean mode stddev entropy
 Wishart: mean mode variance entropy
-ZeroGate: log_prob log_tails mean variance entropy sample_n
+ZeroGate: sample_n
 """)
 
 # The registered KL rules, from each class on the left to each on the right. Subclasses share them.

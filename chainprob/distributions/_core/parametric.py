@@ -258,6 +258,15 @@ class Parametric(Distribution):
         other._parameters, other._batch_shape = parameters, batch_shape
         return other
 
+    def _strict(self) -> Any:
+        parts = getattr(self, "_parts", {})
+        strict = {name: getattr(p, "_strict", lambda p=p: p)() for name, p in parts.items()}
+        if all(strict[name] is part for name, part in parts.items()):
+            return self
+        other = self._with(self._parameters, self._batch_shape)
+        other._parts = strict
+        return other
+
     def _other_attributes(self) -> dict[str, Any]:
         own = (CACHE, "_parameters", "_batch_shape")
         return {name: value for name, value in vars(self).items() if name not in own}

@@ -5,22 +5,25 @@ from __future__ import annotations
 import copy
 import types
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import chainer
-import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike, quietly_on
+from chainprob import _arrays
+from chainprob._arrays import ArrayLike
 from chainprob._batch_view import BatchView
 from chainprob._distribution import Distribution, draw, require_distribution, summarise
 from chainprob.distributions._core.parameter_set import ParameterSet
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions._foreign import Adopted, adopted, first_array
+from chainprob.distributions._laws.law import Context
+from chainprob.distributions._laws.methods import context_of
 from chainprob.distributions.independent import Independent
-from chainprob.functions import as_dtype, node_for
-from chainprob.kernels import FLOAT64, Expr, Shape, formula
+from chainprob.distributions.transformed_distribution import TransformedDistribution
+from chainprob.kernels import Shape
+from chainprob.transforms import own_variables
 
 
 def arrays_in(part: Any, name: str) -> dict[str, Variable]:
@@ -32,6 +35,9 @@ def arrays_in(part: Any, name: str) -> dict[str, Variable]:
         found = first_array(part)
         return {} if found is None else {name: found}
     arrays = {f"{name}.{key}": v for key, v in held.given.items() if isinstance(v, Variable)}
+    if isinstance(part, TransformedDistribution):
+        moving = own_variables(part._chain)
+        return arrays_in(part.base, name) | {f"{name}.{key}": v for key, v in moving.items()}
     for key, inner in getattr(part, "_parts", {}).items():
         arrays |= arrays_in(inner, f"{name}.{key}")
     if not arrays and held.has_own_device:  # it keeps its arrays in some other way
@@ -132,10 +138,14 @@ class Wrapper(Parametric):
         _arrays.broadcast_shape(owner, {"x": x.shape, name: self._batch_shape + event})
         return d, x
 
-    @property
-    def _rounded_to(self) -> np.dtype:
-        """The dtype that the parameters had before any widening."""
-        return vars(self).get("_narrow_dtype", self._dtype)
+    def _context(self, *data: Variable) -> AbstractContextManager[Context]:
+        return context_of(self._dtype, self._parameters.device, *data)
+
+    def _unrounded(self) -> dict[str, Variable]:
+        return self._parameters.unrounded(self.arg_constraints)
+
+    def _widened(self) -> Any:
+        return self  # its law widens the innermost distributions
 
     @property
     def params(self) -> dict[str, Variable]:
@@ -158,6 +168,7 @@ class Wrapper(Parametric):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self._parts = {name: adopted(part) for name, part in self._parts.items()}
         self._parameters = _BesideParts(self._parameters, self._parts)
 
     def _shown_parts(self) -> list[str]:
@@ -168,43 +179,3 @@ class Wrapper(Parametric):
             own = [f"{name}={summarise(v)}" for name, v in self._parameters.variables().items()]
         batch = [f"batch_shape={self._batch_shape}"] if self._batch_shape else []
         return f"{type(self).__name__}({', '.join([*self._shown_parts(), *own, *batch])})"
-
-
-def _can_widen(part: Any) -> bool:
-    if isinstance(part, Wrapper):
-        return all(map(_can_widen, part._parts.values()))
-    return isinstance(part, Parametric) and not part._holds_other_arrays()
-
-
-def is_wide(part: Any) -> bool:
-    return isinstance(part, Parametric) and part._parameters.dtype == FLOAT64
-
-
-@formula
-def _widen_simplex(p: Expr, total: Expr) -> Expr:
-    return p / total
-
-
-def _in_float64(value: Variable, constraint: constraints.Constraint) -> Variable:
-    if constraint is not constraints.simplex:
-        return as_dtype(value, FLOAT64)
-    with quietly_on(value.array) as xp:  # what summed to 1 within rounding must still do so
-        total = xp.where(constraint.holds(value.array), value.array.sum(-1, dtype=FLOAT64), np.nan)
-    return node_for(_widen_simplex).over((value, total[..., None]), dtype=FLOAT64)
-
-
-def widened(part: Any) -> Any:
-    """``part`` on float64 copies of its parameters, which pass gradients back, if it can be."""
-    if is_wide(part) or not _can_widen(part):
-        return part
-    held = part._parameters
-    given: dict[str, Any] = {
-        name: _in_float64(value, part.arg_constraints[name])
-        for name, value in held.variables().items()
-    }
-    own = ParameterSet(held.owner, given, held.event_ndims, held.counts, FLOAT64)
-    wide = part._with(own, part.batch_shape)
-    if isinstance(part, Wrapper):
-        wide._parts = {name: widened(part._part(name)) for name in part._parts}
-        wide._parameters, wide._narrow_dtype = _BesideParts(own, wide._parts), held.dtype
-    return wide

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import chainer
 import numpy as np
 from chainer import Variable
-from chainer.backends import cuda
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
+from chainprob._arrays import ArrayLike, at_index, first_index, surely
 from chainprob.distributions._core.parametric import parameter
-from chainprob.distributions._domains import bounds_of
+from chainprob.distributions._domains import Within
 from chainprob.distributions._foreign import adopted
+from chainprob.distributions._laws.law import Cut, Law
+from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._wrappers.scalar_wrapper import ScalarWrapper
-from chainprob.kernels import FLOAT64, INF, NAN, Expr, formula, ops
-
-
-@formula
-def _unless_unbounded_mean(mean: Expr, base_mean: Expr, low: Expr, high: Expr) -> Expr:
-    diverges = ~(abs(base_mean) < INF) & (ops.isinf(low) | ops.isinf(high)) & (mean == mean)
-    return ops.where(diverges, ops.where(low > -INF, INF, ops.where(high < INF, -INF, NAN)), mean)
-
-
-@formula
-def _unless_unbounded_variance(variance: Expr, base_variance: Expr, low: Expr, high: Expr) -> Expr:
-    diverges = ~(base_variance < INF) & (ops.isinf(low) | ops.isinf(high)) & (variance == variance)
-    return ops.where(diverges, INF, variance)
+from chainprob.kernels import INF
 
 
 class Bounded(ScalarWrapper):
@@ -51,29 +41,36 @@ class Bounded(ScalarWrapper):
 
     def _validate(self) -> None:
         super()._validate()
-        base = self._part("base")
-        if base.is_circular:  # its density repeats, but its cdf covers one turn
-            with chainer.no_backprop_mode():
-                low, high, mean = (cuda.to_cpu(v.array) for v in (self.low, self.high, base.mean))
-            reach = math.pi * (1 + 2 * float(np.finfo(self._dtype).eps))
-            if (index := first_index((low < mean - reach) | (high > mean + reach))) is not None:
-                raise ValueError(
-                    f"{type(self).__name__}: both bounds of a {type(self.base).__name__} must be "
-                    f"within pi of its mean, but are not{at_index(index)}"
-                )
+        with chainer.no_backprop_mode(), self._context() as context:
+            law = self._law(context)
+            if (turn := law_of(self._part("base"), context).turn) is not None:
+                slack = 2 * math.pi * float(np.finfo(self._dtype).eps)
+                outside = (self.low.array < turn[0] - slack) | (self.high.array > turn[1] + slack)
+                if (index := first_index(outside)) is not None:
+                    raise ValueError(
+                        f"{type(self).__name__}: both bounds of a {type(self.base).__name__} must "
+                        f"be within pi of its mean, but are not{at_index(index)}"
+                    )
+            self._check_bounds(law)
 
-    @property
-    def _bounds(self) -> tuple[Variable, Variable]:
-        return self._comparable(self.low), self._comparable(self.high)
+    def _check_bounds(self, law: Any) -> None:
+        raise NotImplementedError
 
-    def _finished(self, moment: Variable, wanted: str) -> Variable:
-        """No finite sum shows that a tail is too heavy, but the base's own moment does."""
-        try:
-            with chainer.no_backprop_mode():
-                whole = getattr(self._wide_base, wanted).array
-        except NotImplementedError:
-            return self._narrowed(moment)
-        with quietly_on(whole) as xp:
-            ends = [xp.asarray(bound, FLOAT64) for bound in bounds_of(self.domain)]
-        rule = _unless_unbounded_mean if wanted == "mean" else _unless_unbounded_variance
-        return self._result(rule, moment, whole, *ends)
+    def _bounds(self, base: Law) -> list[Variable]:
+        return [base.snapped(bound) for bound in self._unrounded().values()]
+
+    def _cuts(self, bounds: list[Variable], after: tuple[bool, bool]) -> list[Cut | None]:
+        """A bound that was left out costs nothing."""
+        return [
+            None
+            if surely(bound.array == end) and not bound.requires_grad
+            else Cut(bound, side, is_snapped=True)
+            for bound, end, side in zip(bounds, (-INF, INF), after, strict=True)
+        ]
+
+    def _within(self, *, ends: bool) -> Within:
+        inner = self._part("base").domain
+        # Whole numbers are exact, but other atoms and the bounds are rounded apart.
+        is_exact = type(inner) is constraints.Interval and not (ends and inner.discrete)
+        eps = 0 if is_exact else float(np.finfo(max(self._dtype, np.dtype("f"))).eps)
+        return Within(inner, self.low.array, self.high.array, 2 * eps, ends=ends)

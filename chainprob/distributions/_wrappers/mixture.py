@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chainer
@@ -13,19 +14,17 @@ from chainer.backends import cuda
 
 from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._chainer_internals import given_class_weights
-from chainprob.distributions._bases.scalar import log_tail_given_far, tail_given_far
-from chainprob.distributions._wrappers.base import Wrapper, widened
-from chainprob.distributions._wrappers.intervals import (
-    Cut,
-    has_atoms,
-    is_atomic,
-    log_atom,
-    log_between,
-)
-from chainprob.distributions._wrappers.quantiles import level_of, quantile
+from chainprob.distributions._laws import methods
+from chainprob.distributions._laws.law import Context
+from chainprob.distributions._laws.leaves import law_of
+from chainprob.distributions._laws.mixed import Mixed, by_rank
+from chainprob.distributions._laws.quantiles import icdf
+from chainprob.distributions._wrappers.base import Wrapper
+from chainprob.distributions._wrappers.scalar_wrapper import tail_method
 from chainprob.distributions.categorical import Categorical
-from chainprob.functions import as_dtype, choose, mixtures, node_for
-from chainprob.kernels import INF, NAN, Expr, Shape, formula, ops
+from chainprob.functions import as_dtype, joint_log, mixtures, node_for, sum_last
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, formula, ops
+from chainprob.transforms import innermost
 
 
 @formula
@@ -61,8 +60,24 @@ def flat_moment(part: Any, name: str) -> Variable:
     return F.reshape(value, (*part.batch_shape, size, size))
 
 
-def _method(name: str) -> Callable[[Any, Variable], Variable]:
-    return lambda part, x: getattr(part, name)(x)
+def _method(name: str) -> Callable[..., Variable]:
+    return lambda part, *points: getattr(part, name)(*points)
+
+
+def _tail(name: str) -> Any:
+    of_scalars = tail_method(name)
+
+    @functools.wraps(of_scalars)
+    def method(self: MixtureBase, x: ArrayLike) -> Variable:
+        if not self.event_shape:
+            return of_scalars(self, x)
+        d, x = self._read_data(x, name)
+        each = d._at_each(_method(name), x)
+        return (
+            d._log_average(each) if name.startswith("log") else d._sum(_mixture_average, (), each)
+        )
+
+    return method
 
 
 class MixtureBase(Wrapper):
@@ -76,6 +91,14 @@ class MixtureBase(Wrapper):
 
     def _at_each(self, function: Callable[..., Variable], *points: Variable) -> Variable:
         """``function(component, *points)`` for each component."""
+        lifted = [self._with_component_axis(x) for x in points]
+        return self._stacked([function(part, *lifted) for part in self._families])
+
+    def _with_component_axis(self, x: Variable) -> Variable:
+        return x
+
+    def _stacked(self, values: Sequence[Variable]) -> Variable:
+        """One result for each of ``_families``, with the components along the last axis."""
         raise NotImplementedError
 
     def _draw_each(self, n: int, rng: Any) -> Any:
@@ -99,42 +122,45 @@ class MixtureBase(Wrapper):
     def is_circular(self) -> bool:  # type: ignore[override]
         return all(part.is_circular for part in self._families)
 
-    def _weights(self) -> tuple[Variable, str]:
+    def _weights(self, *, wide: bool = False) -> tuple[Variable, str]:
         """As the user gave them, so that a probability of 0 keeps its gradient."""
-        mixing = self.mixing
+        mixing = self.mixing._widened() if wide else self.mixing
         if mixing._given_name == "p":
             return mixing._checked_p(), "p"
         return mixing._fresh_log_p(), "log_p"
+
+    def _law(self, context: Context) -> Mixed:
+        return Mixed(self, context, [law_of(part, context) for part in self._families])
 
     def _log_average(self, log_values: Variable) -> Variable:
         weight, given = self._weights()
         return self._to_batch(mixtures.MixtureLogProb(given).apply((log_values, weight))[0])
 
+    @functools.cached_property
+    def _has_atoms_and_density(self) -> bool:
+        inner = [innermost(part) for part in self._families]
+        if any(part.event_shape for part in inner):
+            return False
+        with chainer.no_backprop_mode(), self._context() as context:
+            laws = [law_of(part, context) for part in inner]
+        return any(law.has_atoms for law in laws) and any(law.has_density for law in laws)
+
     def _scores(self, x: Variable) -> Variable:
         """The components' log-probabilities. Beside a point mass, a density counts for nothing."""
-        scores = self._at_each(_method("log_prob"), x)
-        if self.event_shape or not self._has_atoms or all(map(is_atomic, self._families)):
-            return scores
-        atoms, (weight, given) = self._at_each(log_atom, x), self._weights()
-        with quietly_on(x.array):
-            present = weight.array > (0 if given == "p" else -INF)
-            on_atom = ((atoms.array > -INF) & present).any(axis=-1, keepdims=True)
-        return choose(on_atom, atoms, scores, scores.dtype)
+        if not self._has_atoms_and_density:
+            return self._at_each(_method("log_prob"), x)
+        with self._context(x) as context:
 
-    @property
-    def _has_atoms(self) -> bool:
-        return any(map(has_atoms, self._families))
+            def scored(part: Any, x: Variable) -> Variable:
+                law, axes = law_of(innermost(part), context), len(self.event_shape)
+                value, is_mass = law.score(methods.shown(law, x))
+                value = methods.finished(law, value, context.dtype)
+                ranks.append(sum_last(as_dtype(law.variable(is_mass), FLOAT64, value.shape), axes))
+                return joint_log(value, axes)
 
-    def _log_atom(self, x: Variable) -> Variable:
-        return self._log_average(self._at_each(log_atom, x))
-
-    def _log_between(self, a: Variable, b: Variable) -> Variable:
-        """Each component has a small tail even between the modes, where the mixture has none."""
-
-        def between(part: Any, a: Variable, b: Variable) -> Variable:
-            return log_between(Cut(part, a), Cut(part, b))
-
-        return self._log_average(self._at_each(between, a, b))
+            ranks: list[Variable] = []
+            scores = self._at_each(scored, x)
+            return by_rank(scores, self._stacked(ranks).array, *self._weights()).value
 
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._read_data(x, "log_prob")
@@ -203,28 +229,17 @@ class MixtureBase(Wrapper):
         within = self._of_each("covariance")
         return self._sum(_mixture_spread, (size, size), within, *rows, *columns)
 
-    def _tail(self, x: ArrayLike, method: str, opposite: str) -> Variable:
-        d, x = self._read_data(x, method)
-        is_log = method.startswith("log_")
-        each = d._at_each(_method(method), x)
-        near = d._log_average(each) if is_log else d._sum(_mixture_average, (), each)
-        if self.event_shape:
-            return near
-        # A tail near 1 is known best from the other, small one.
-        far = d._sum(_mixture_average, (), d._at_each(_method(opposite), x))
-        return node_for(log_tail_given_far if is_log else tail_given_far).over((near, far))
+    cdf = _tail("cdf")
+    log_cdf = _tail("log_cdf")
+    survival_function = _tail("survival_function")
+    log_survival_function = _tail("log_survival_function")
 
-    def cdf(self, x: ArrayLike) -> Variable:
-        return self._tail(x, "cdf", "survival_function")
-
-    def log_cdf(self, x: ArrayLike) -> Variable:
-        return self._tail(x, "log_cdf", "survival_function")
-
-    def survival_function(self, x: ArrayLike) -> Variable:
-        return self._tail(x, "survival_function", "cdf")
-
-    def log_survival_function(self, x: ArrayLike) -> Variable:
-        return self._tail(x, "log_survival_function", "cdf")
+    def log_interval_prob(self, low: ArrayLike, high: ArrayLike) -> Variable:
+        if not self.event_shape:
+            return super().log_interval_prob(low, high)
+        d, low = self._read_data(low, "log_interval_prob")
+        d, high = d._read_data(high, "log_interval_prob")
+        return d._log_average(d._at_each(_method("log_interval_prob"), low, high))
 
     def icdf(self, x: ArrayLike) -> Variable:
         if self.event_shape:
@@ -232,7 +247,8 @@ class MixtureBase(Wrapper):
                 f"{type(self).__name__} has no icdf: many points share one joint cdf"
             )
         d, q = self._read_data(x, "icdf")
-        return as_dtype(quantile(widened(d), level_of(d, q)), d._dtype)
+        with d._context() as context:
+            return as_dtype(icdf(d._law(context.wide), q), d._dtype)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         with chainer.no_backprop_mode():

@@ -6,22 +6,30 @@ import functools
 from typing import Any, NamedTuple
 
 import chainer
+import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._core.parametric import Parametric, one_of, parameter
+from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.distributions._domains import Union, bounds_of
-from chainprob.distributions._wrappers.intervals import (
-    has_atoms,
-    is_atomic,
-    log_atom,
-    number_beside,
+from chainprob.distributions._foreign import Adopted
+from chainprob.distributions._laws.law import (
+    Context,
+    Cut,
+    Integrand,
+    Law,
+    Level,
+    Nearby,
+    Score,
+    log_add,
+    once,
 )
+from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._wrappers.scalar_wrapper import ScalarWrapper
-from chainprob.functions import kept_where, node_for
-from chainprob.kernels import INF, NAN, Expr, Formula, in_float64, ops
+from chainprob.functions import add, node_for
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, in_float64, ops
 
 
 class Gate(NamedTuple):
@@ -88,27 +96,18 @@ def _log_with_zero(given: str) -> Formula:
     return log_with_zero
 
 
-def _either(gate: Gate, counts_zero: Expr, log_rest: Expr, x: Expr) -> Expr:
+@gated
+def _gated_log_prob(gate: Gate, log_rest: Expr, log_kept: Expr, counts_zero: Expr) -> Expr:
+    log_rest = log_rest - log_kept
     without = gate.log_q + log_rest
     without = ops.where((gate.log_q == -INF) | (log_rest == -INF), -INF, without)
-    value = ops.where(counts_zero, _log_with_zero(gate.given)(gate.value, log_rest), without)
-    return ops.where(ops.isnan(x) | ops.isnan(log_rest), NAN, value)
+    value = ops.where(counts_zero != 0, _log_with_zero(gate.given)(gate.value, log_rest), without)
+    return ops.where(ops.isnan(log_rest), NAN, value)
 
 
-@gated
-def _gated_log_prob(gate: Gate, log_prob: Expr, log_atom: Expr, log_kept: Expr, x: Expr) -> Expr:
-    log_rest = ops.where((x == 0) & (log_prob == log_prob), log_atom, log_prob) - log_kept
-    return _either(gate, x == 0, log_rest, x)
-
-
-@gated
-def _gated_log_cdf(gate: Gate, log_rest: Expr, x: Expr) -> Expr:
-    return _either(gate, x >= 0, log_rest, x)
-
-
-@gated
-def _gated_log_survival_function(gate: Gate, log_rest: Expr, x: Expr) -> Expr:
-    return _either(gate, x < 0, log_rest, x)
+@formula
+def _unless(log_prob: Expr, dropped: Expr) -> Expr:
+    return ops.where(dropped != 0, -INF, log_prob)
 
 
 def _factor(gate: Gate, log_kept: Expr) -> Expr:
@@ -119,6 +118,11 @@ def _factor(gate: Gate, log_kept: Expr) -> Expr:
 @gated
 def _gated_mean(gate: Gate, log_kept: Expr, mean: Expr) -> Expr:
     return ops.weighted(_factor(gate, log_kept), mean)
+
+
+@gated
+def _gated_average(gate: Gate, at_zero: Expr, rest: Expr) -> Expr:
+    return ops.weighted(gate.p, at_zero) + ops.weighted(gate.q, rest)
 
 
 @gated
@@ -154,6 +158,91 @@ def _gate_logit(gate: Gate) -> Expr:
     return ops.logit(gate.value)
 
 
+class Gated(Law):
+    """An atom at 0, and the rest: ``base``, which this class takes whole."""
+
+    def __init__(self, d: ZeroGate, context: Context, base: Law) -> None:
+        super().__init__(d, context, base)
+        self.has_atoms, self.zero = True, self.variable(0)
+        is_wide = context.dtype == FLOAT64
+        ((self.given, self.gate),) = (
+            d._unrounded() if is_wide else d._parameters.variables()
+        ).items()
+
+    def through(self, rule: Any, *operands: Any, dtype: np.dtype = FLOAT64) -> Variable:
+        return self.run(rule(self.given), self.gate, *operands, dtype=dtype)
+
+    def log_kept(self) -> Variable:
+        """The logarithm of the share of the base that the rest keeps."""
+        return self.zero
+
+    def spans(self, a: Cut | None, b: Cut | None) -> list[tuple[Cut | None, Cut | None]]:
+        """The intervals of the base that the rest keeps."""
+        return [(a, b)]
+
+    def keeps_at_zero(self, is_mass: Any) -> Any:
+        return is_mass
+
+    @once
+    def base_at_zero(self) -> Variable:
+        if not self.base.has_atoms:
+            return self.variable(-INF)
+        value, is_mass = self.base.score(self.zero)
+        return self.either(is_mass | (value.array != value.array), value, -INF)
+
+    def score(self, x: Variable) -> Score:
+        x = self.snapped(x)
+        is_zero = x.array == 0
+        if isinstance(self.base.part, Adopted) and not self.base.has_atoms:  # it may be NaN at 0
+            x = self.either(is_zero, -INF, x)
+        value, is_mass = self.base.score(x)
+        if (keeps := self.keeps_at_zero(is_mass)) is not True:
+            dropped = is_zero & (keeps ^ True) & (value.array == value.array)
+            value = self.run(_unless, value, dropped, dtype=value.dtype)
+        operands = value, self.log_kept(), is_zero
+        value = self.through(_gated_log_prob, *operands, dtype=self.context.dtype)
+        return Score(value, is_mass is True or is_zero | is_mass)
+
+    def between(self, a: Cut | None, b: Cut | None) -> Variable:
+        a, b = (cut and self.snapped_cut(cut) for cut in (a, b))
+        first, *second = (self.base.between(*span) for span in self.spans(a, b))
+        rest = self.run(log_add, first, *second) if second else first
+        return self.through(_gated_log_prob, rest, self.log_kept(), self.is_between(0, a, b))
+
+    def locate(self, x: Any) -> Nearby:
+        return self.merged([self.base.locate(x), self.around(x, self.zero.array, x == 0)])
+
+    def tracked(self, atom: Any) -> Variable:
+        return self.either(atom == 0, 0, self.base.tracked(atom))
+
+    def ends(self) -> tuple[Any, Any]:
+        low, high = self.base.ends()
+        return self.xp.minimum(low, 0), self.xp.maximum(high, 0)
+
+    def guess(self, level: Level) -> Any:
+        return self.base.guess(level)
+
+    def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
+        a, b = (cut and self.snapped_cut(cut) for cut in (a, b))
+        inner = self.divided(integrand, self.log_kept())
+        first, *second = (self.base.expect(inner, *span) for span in self.spans(a, b))
+        at_zero = self.at_atom(integrand, self.zero, self.either(self.is_between(0, a, b), 0, -INF))
+        return self.through(
+            _gated_average, at_zero, self.run(add, first, *second) if second else first
+        )
+
+    def moment(self, name: str) -> Variable:
+        base, log_kept = self.base, self.log_kept()
+        if name == "entropy":
+            operands = base.moment(name), self.base_at_zero(), self.score(self.zero).value
+            return self.through(_gated_entropy, log_kept, *operands)
+        if self.turn is not None:
+            raise NotImplementedError(f"a {type(self.part).__name__} of angles has no {name}")
+        if name == "mean":
+            return self.through(_gated_mean, log_kept, base.moment(name))
+        return self.through(_gated_variance, log_kept, base.moment("mean"), base.moment(name))
+
+
 class ZeroGate(ScalarWrapper):
     """0 with probability ``p``, and otherwise a draw from the rest, which a subclass describes."""
 
@@ -169,7 +258,6 @@ class ZeroGate(ScalarWrapper):
     )
 
     has_rsample = False
-    _has_atoms = True
 
     def __init__(
         self,
@@ -194,79 +282,15 @@ class ZeroGate(ScalarWrapper):
                 return inner
         return Union([constraints.Interval(0, 0, integer=True), inner])
 
-    def _gate(self) -> tuple[str, Variable]:
-        ((name, value),) = self._parameters.variables().items()
-        return name, value
+    def _law(self, context: Context) -> Gated:
+        return Gated(self, context, law_of(self._part("base"), context))
 
-    def _through_gate(self, rule: Any, *operands: Any) -> Variable:
-        name, value = self._gate()
-        return self._result(rule(name), value, *operands)
-
-    def _constant(self, value: float) -> Variable:
-        return number_beside(value, self._gate()[1])
-
-    def _log_kept(self) -> Variable:
-        """The logarithm of the share of the base that the rest keeps."""
-        return self._constant(0)
-
-    def _rest_at_zero(self, log_prob: Variable) -> Variable:
-        """The base's log mass at 0 that the rest keeps, given its ``log_prob`` of the data."""
-        base = self._part("base")
-        return log_prob if is_atomic(base) else log_atom(base, self._constant(0))
-
-    def _rest_tail(self, method: str, x: Variable) -> Variable:
-        return getattr(self._part("base"), method)(x)
-
-    def _draw_rest(self, n: int, rng: Any) -> Variable:
+    def _draw_rest(self, law: Gated, n: int, rng: Any) -> Variable:
         return self._draw_from("base", n, rng)
 
-    def _score(self, log_prob: Variable, x: Variable) -> Variable:
-        operands = log_prob, self._rest_at_zero(log_prob), self._log_kept(), x.array
-        return self._through_gate(_gated_log_prob, *operands)
-
-    def log_prob(self, x: ArrayLike) -> Variable:
-        d, x = self._read_exactly(x, "log_prob")
-        base, points = d._part("base"), x
-        if not (isinstance(base, Parametric) or has_atoms(base)):  # its density at 0 may be NaN
-            points = kept_where(x, x.array, d._constant(-INF).array)
-        return d._score(base.log_prob(points), x)
-
-    def _log_atom(self, x: Variable) -> Variable:
-        x = self._comparable(x)
-        return self._score(log_atom(self._part("base"), x), x)
-
-    def log_cdf(self, x: ArrayLike) -> Variable:
-        d, x = self._read_exactly(x, "log_cdf")
-        return d._through_gate(_gated_log_cdf, d._rest_tail("log_cdf", x), x.array)
-
-    def log_survival_function(self, x: ArrayLike) -> Variable:
-        d, x = self._read_exactly(x, "log_survival_function")
-        log_rest = d._rest_tail("log_survival_function", x)
-        return d._through_gate(_gated_log_survival_function, log_rest, x.array)
-
-    def _base_mean(self, wanted: str) -> Variable:
-        if self._part("base").is_circular:
-            raise NotImplementedError(f"a {type(self).__name__} of angles has no {wanted}")
-        return self._wide_base.mean
-
-    @property
-    def mean(self) -> Variable:
-        return self._through_gate(_gated_mean, self._log_kept(), self._base_mean("mean"))
-
-    @property
-    def variance(self) -> Variable:
-        moments = self._base_mean("variance"), self._wide_base.variance
-        return self._through_gate(_gated_variance, self._log_kept(), *moments)
-
-    @property
-    def entropy(self) -> Variable:
-        base, zero = self._wide_base, self._constant(0)
-        operands = self._log_kept(), base.entropy, log_atom(base, zero), self._log_atom(zero)
-        return self._through_gate(_gated_entropy, *operands)
-
     def sample_n(self, n: int, rng: Any = None) -> Variable:
-        with chainer.no_backprop_mode():
-            rest = self._draw_rest(n, rng)
-            uniform = Noise(self._parameters.device, rng).uniform(rest.shape)
-            x = self._through_gate(_gated_draw, rest, uniform)
-        return Variable(x.array, requires_grad=False)
+        with chainer.no_backprop_mode(), self._context() as context:
+            law = self._law(context)
+            rest = self._draw_rest(law, n, rng)
+            uniform = Noise(context.device, rng).uniform(rest.shape)
+            return law.variable(law.through(_gated_draw, rest, uniform, dtype=self._dtype).array)
