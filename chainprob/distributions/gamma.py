@@ -1,5 +1,7 @@
 """The gamma distribution."""
 
+from typing import ClassVar
+
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob.distributions._bases.gamma import GammaBase
@@ -24,6 +26,8 @@ class Gamma(GammaBase):
 
     _shape = property(lambda self: self.k)
     _scale = property(lambda self: self.theta)
+
+    _zero_scales: ClassVar = {"theta": 0.0}
 
     def __init__(
         self, k: ArrayLike, theta: ArrayLike, *, validate_args: bool | None = None

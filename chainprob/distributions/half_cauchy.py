@@ -54,7 +54,7 @@ class HalfCauchy(Scalar):
 
     @fused_property
     def mean(self: Traced) -> Expr:
-        return ops.where(self.scale > 0, INF, NAN)
+        return ops.where(self.scale >= 0, INF, NAN)
 
     @fused_property
     def stddev(self: Traced) -> Expr:

@@ -1,5 +1,7 @@
 """The log-normal distribution."""
 
+from typing import ClassVar
+
 from chainer import Variable
 
 from chainprob import constraints
@@ -35,6 +37,9 @@ class LogNormal(Scalar):
 
     domain = constraints.positive
     support = "positive"
+
+    _zero_scales: ClassVar = {"sigma": 0.0}
+    _limit_point = property(lambda self: ops.exp(self.mu))
 
     def __init__(
         self, mu: ArrayLike, sigma: ArrayLike, *, validate_args: bool | None = None

@@ -1,6 +1,6 @@
 """The normal distribution."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from chainer import Variable
 
@@ -16,7 +16,7 @@ from chainprob.distributions._core.fused import (
     fused_property,
 )
 from chainprob.distributions._core.parametric import one_of, parameter
-from chainprob.kernels import LOG_SQRT_2PI, Expr, Shape, ops
+from chainprob.kernels import INF, LOG_SQRT_2PI, Expr, Shape, ops
 
 
 def _over(slope: Expr, scale: Expr) -> Expr:
@@ -49,6 +49,7 @@ class Normal(ElementwiseDistribution):
     domain = constraints.real
     support = "real"
     has_rsample = True
+    _zero_scales: ClassVar = {"scale": 0.0, "log_scale": -INF}
 
     def __init__(
         self,

@@ -80,6 +80,8 @@ class TanhNormal(ScoredByNoise):
         return constraints.Interval(self.low, self.high, "neither")
 
     _in_scales = Normal._in_scales
+    _zero_scales = Normal._zero_scales
+    _limit_point = property(lambda self: self._squashed(self.loc))
 
     @property
     def _half_width(self: Traced) -> Any:

@@ -98,6 +98,15 @@ class TruncatedNormal(Scalar):
     def _window(self: Traced) -> _Window:
         return _Window.of(self.loc, self.scale, self.low, self.high)
 
+    _limit_point = property(lambda self: self._window.peak)
+
+    def _at_zero_scale(self: Traced, method: str, value: Expr, *args: Expr) -> Expr:
+        # The window is measured in scales, so its formulas fail. Inside it, this is a normal.
+        spread = ops.where((self.low < self.loc) & (self.loc < self.high), self.scale, 0)
+        if method == "icdf":
+            return self._limit_point + spread * ops.ndtri(*args)
+        return {"mean": self._limit_point, "stddev": spread}.get(method, value)
+
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
         return _log_density(self.loc, self.scale, self.low, self.high, x)

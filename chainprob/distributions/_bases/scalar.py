@@ -1,6 +1,6 @@
 """What the library's scalar families share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import chainer
 from chainer import Variable
@@ -22,6 +22,7 @@ class Scalar(ElementwiseDistribution):
     """
 
     has_rsample = True
+    _zero_scales: ClassVar = {"scale": 0.0}
 
     @fused
     def cdf(self: Traced, x: Expr) -> Expr:

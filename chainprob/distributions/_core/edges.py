@@ -1,4 +1,4 @@
-"""What each method of a scalar family gives outside the support, written once for all of them."""
+"""What each method of a scalar family gives outside the support or at a scale of 0."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,3 +40,33 @@ RULES: dict[str, Rule] = {
     "log_survival_function": _tail(0, -INF),
     "icdf": _icdf,
 }
+
+
+def _step(below: float, above: float) -> Callable[..., Expr]:
+    return lambda usual, point, x: ops.where(x < point, below, above)
+
+
+def _quantile(usual: Expr, point: Expr, q: Expr) -> Expr:
+    return _icdf(lambda q: ops.where((q == 0) | (q == 1), point, usual), None, q)
+
+
+def _usual(usual: Expr, point: Expr, *noise: Expr) -> Expr:
+    return usual
+
+
+AT_ZERO_SCALE: dict[str, Callable[..., Any]] = {
+    "log_prob": lambda usual, point, x: ops.where(x == point, INF, -INF),
+    "_log_prob_from_noise": lambda usual, point, *noise: INF,
+    "cdf": _step(0, 1),
+    "log_cdf": _step(-INF, 0),
+    "survival_function": _step(1, 0),
+    "log_survival_function": _step(0, -INF),
+    "icdf": _quantile,
+    "entropy": lambda usual, point: -INF,
+    "_from_noise": _usual,
+    "_from_uniform": _usual,
+}
+"""Each takes what the family's own formula gives, where the mass gathers, and the arguments.
+
+Other properties keep their formulas, and other methods give NaN.
+"""

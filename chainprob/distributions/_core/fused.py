@@ -72,6 +72,45 @@ def _relations(family: Family, prefix: str = "") -> list[Callable[..., Expr]]:
     return [lambda named: named[prefix + low] < named[prefix + high]]
 
 
+def _zero_scales(family: Family, prefix: str = "") -> dict[str, constraints.Constraint]:
+    """The guard that stands in for a scale's own where that scale is 0, if there is one."""
+    zeros = family[0]._zero_scales.items()
+    return {prefix + k: constraints.Interval(v, v) for k, v in zeros if k in family[1]}
+
+
+def _or_limit(
+    strict: Formula,
+    usual: Callable[..., Any],
+    limit: Callable[..., Any],
+    zeros: Mapping[str, constraints.Constraint],
+) -> Formula:
+    """``strict``, which is ``usual`` behind guards, but ``limit`` where just one scale is 0.
+
+    Valid parameters pay nothing for this: it takes the place of the NaN.
+    """
+    if not zeros:
+        return strict
+    make = functools.partial(Formula, name=strict.name, arguments=strict.arguments)
+
+    def body(*args: Expr) -> Expr:
+        named = dict(zip(strict.arguments, args, strict=True))
+        checks = [domain.holds(named[name]) for name, domain in strict.domain.items()]
+        checks += [holds(named) for holds in strict.relations]
+        first, *others = [
+            (zero.holds(named[name]), limits[name](*args)) for name, zero in zeros.items()
+        ]
+        careful = first[1]  # its own guards make it NaN elsewhere
+        for is_zero, value in others:
+            careful = ops.where(is_zero, value, careful)
+        return ops.rarely(~functools.reduce(Expr.__and__, checks), careful, usual(*args))
+
+    limits = {
+        name: make(limit, domain=strict.domain | {name: zero}, relations=strict.relations)
+        for name, zero in zeros.items()
+    }
+    return make(body)
+
+
 def _in_order(slopes: Mapping[str, Any], family: Family, extra: Sequence[str] = ()) -> list[Any]:
     for name in slopes.keys() - family[0].arg_constraints.keys() - set(extra):
         raise TypeError(f"{family[0].__name__} has no parameter or argument {name!r}")
@@ -127,15 +166,27 @@ class _Traceable:
             guards |= dict.fromkeys(self.arguments, constraints.extended_real)
         guarded = functools.partial(make, domain=guards, relations=_relations(family))
         counts = tuple(name for name in family[1] if guards[name].discrete)
+
+        def limit(*args: Expr) -> Expr:
+            d = _Symbols(family, args[:count])
+            vars(d)["_inside"] = lambda x: x  # a draw has to stay where the mass is
+            usual = d._at_zero_scale(self.name, self.function(d, *args[count:]), *args[count:])
+            at_zero = edges.AT_ZERO_SCALE.get(self.name)
+            return at_zero(usual, d._limit_point, *args[count:]) if at_zero else usual
+
+        def finished(usual: Callable[..., Any]) -> Formula:
+            known = self.name in edges.AT_ZERO_SCALE or not self.arguments
+            return _or_limit(guarded(usual), usual, limit, _zero_scales(family) if known else {})
+
         if rule is None:
-            return _Trace(guarded(inner), counts)
+            return _Trace(finished(inner), counts)
 
         def with_edges(d: _Symbols, x: Expr) -> Expr:
             return rule(functools.partial(inner, *d._values), d, x)
 
         discrete = _Symbols(family, placeholders(count)).domain.discrete
         counts += self.arguments * (discrete and self.name != "icdf")
-        return _Trace(guarded(bind(with_edges)), counts, discrete and self.name != "log_prob")
+        return _Trace(finished(bind(with_edges)), counts, discrete and self.name != "log_prob")
 
     def evaluate(
         self, d: Any, args: Sequence[Any], summed_axes: int = 0, wide: bool = False
@@ -204,13 +255,13 @@ class fused_kl:
         self.function = function
         self.__doc__ = function.__doc__
         self._partials: Callable[..., Any] | None = None
-        self._formulas: dict[Any, Formula] = {}
+        self._traces: dict[Any, _Trace] = {}
 
     def partials(self, function: Callable[..., Any]) -> None:
         """Decorate a function that returns two dicts of derivatives, for ``p`` and for ``q``."""
         self._partials = function
 
-    def _trace(self, p: Family, q: Family) -> Formula:
+    def _trace(self, p: Family, q: Family) -> _Trace:
         def split(args: Sequence[Expr]) -> tuple[_Symbols, _Symbols]:
             return _Symbols(p, args[: len(p[1])]), _Symbols(q, args[len(p[1]) :])
 
@@ -224,26 +275,24 @@ class fused_kl:
             return _in_order(by_p, p) + _in_order(by_q, q)
 
         guards = _guards(p, "p.") | _guards(q, "q.")
-        formula = Formula(
-            body,
-            name=f"{p[0].__name__}{q[0].__name__}KL",
-            arguments=list(guards),
-            domain=guards,
-            relations=_relations(p, "p.") + _relations(q, "q."),
+        make = functools.partial(
+            Formula, name=f"{p[0].__name__}{q[0].__name__}KL", arguments=list(guards)
         )
-        formula.partials(slopes)
-        return formula
+        usual = make(body)
+        usual.partials(slopes)
+        strict = make(usual, domain=guards, relations=_relations(p, "p.") + _relations(q, "q."))
+        zeros = _zero_scales(p, "p.") | _zero_scales(q, "q.")
+        counts = tuple(name for name in guards if guards[name].discrete)
+        return _Trace(_or_limit(strict, usual, lambda *args: math.inf, zeros), counts)
 
     def __call__(self, p: Any, q: Any) -> Variable:
         first, second = p._parameters.variables(), q._parameters.variables()
         key = _family_of(p), _family_of(q)
-        if key not in self._formulas:
-            self._formulas[key] = self._trace(*key)
-        formula = self._formulas[key]
-        node = node_for(formula)
-        node.without_gradient = [
-            name for name in formula.arguments if formula.domain[name].discrete
-        ]
+        if key not in self._traces:
+            self._traces[key] = self._trace(*key)
+        trace = self._traces[key]
+        node = node_for(trace.formula)
+        node.without_gradient = trace.without_gradient
         operands = [*first.values(), *second.values()]
         return node.over(operands, kl_shape(p, q), dtype=p._parameters.dtype)
 
@@ -265,13 +314,18 @@ def _conversion(family: Family, wanted: parameter) -> Formula:
     value = number(getattr(_Symbols(family, placeholders(len(family[1]))), wanted.name))
     used = sorted(x.payload for x in schedule([value]) if x.op is INPUT)
     reduced = family[0], tuple(family[1][index] for index in used)
-    return Formula(
-        lambda *args: getattr(_Symbols(reduced, args), wanted.name),
+
+    def convert(*args: Expr) -> Expr:
+        return getattr(_Symbols(reduced, args), wanted.name)
+
+    strict = Formula(
+        convert,
         name=f"{family[0].__name__}_{wanted.name}",
         arguments=reduced[1],
         domain=_guards(reduced),
         relations=_relations(reduced),
     )
+    return _or_limit(strict, convert, convert, _zero_scales(reduced))
 
 
 @functools.cache
@@ -292,6 +346,18 @@ class ElementwiseDistribution(Parametric):
 
     ordered: ClassVar[tuple[str, str] | None] = None
     """Two parameters of which the first must be below the second."""
+
+    _zero_scales: ClassVar[dict[str, float]] = {}
+    """The parameters that can give the scale, each with its value at a scale of 0."""
+
+    @property
+    def _limit_point(self: Traced) -> Any:
+        """Where all the mass gathers as the scale goes to 0."""
+        return self.loc if "loc" in self.given else 0
+
+    def _at_zero_scale(self: Traced, method: str, value: Expr, *args: Expr) -> Any:
+        """The limit of a moment or a quantile, given what its formula makes of a scale of 0."""
+        return value
 
     def _validate(self) -> None:
         super()._validate()
