@@ -9,17 +9,19 @@ from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
+from chainprob.constraints import CountVectors
 from chainprob.distributions._bases.class_weights import kl_between_classes
-from chainprob.distributions._bases.count_vectors import ClassCounts, count_penalty
-from chainprob.distributions._bases.vectors import penalised, total_if
+from chainprob.distributions._bases.count_vectors import ClassCounts
+from chainprob.distributions._bases.vectors import penalised, penalty_unless, total_if
 from chainprob.distributions._core.parametric import one_of
 from chainprob.functions import CategoricalLogProb, node_for, without_slope_at_zero
-from chainprob.kernels import INF, NAN, Expr, Program, Shape, formula, ops, row_max, run
+from chainprob.kernels import INF, NAN, Expr, Program, Shape, formula, frozen, ops, row_max, run
 
 
 @formula
 def _one_hot_categorical_log_prob(log_p: Expr, x: Expr, penalty: Expr) -> Expr:
-    return penalised(ops.where((x == 0) & (log_p == -INF), 0, x * log_p), penalty, log_p)
+    whole = frozen(x > 0.5) + (x - frozen(x))  # exactly 0 or 1, with the gradient of x
+    return penalised(ops.where((whole == 0) & (log_p == -INF), 0, whole * log_p), penalty, log_p)
 
 
 @formula
@@ -27,13 +29,30 @@ def _one_hot(label: Expr, column: Expr) -> Expr:
     return ops.where(label < 0, NAN, label == column)
 
 
-def _label(x: Expr, column: Expr) -> Expr:
+def _label(x: Expr, column: Expr, slack: Expr) -> Expr:
     """Where the 1 is; -1 for any other vector, and NaN for NaN."""
-    total = total_if((x == 0) | (x == 1), x)
-    return ops.where(total == 1, row_max(x * column), ops.where(total == total, -1, total))
+    is_one = abs(x - 1) <= slack
+    total = total_if(is_one | (abs(x) <= slack), ops.where(x == x, is_one, x))
+    label = row_max(ops.where(is_one, column, 0))
+    return ops.where(total == 1, label, ops.where(total == total, -1, total))
 
 
-_LABEL = Program.trace(_label, 2)
+_LABEL = Program.trace(_label, 3)
+_PENALTY = Program.trace(lambda label: penalty_unless(label >= 0, label), 1)
+
+
+def _labels(x: Any) -> Any:
+    """As a column. ``hard + soft - soft.array`` is one-hot only to within rounding."""
+    size, device = x.shape[-1], _arrays.device_of(x)
+    dtype = np.dtype(np.float32 if x.dtype.itemsize <= 4 and size <= 2**24 else np.float64)
+    slack = np.array(2e-3 if x.dtype == np.float16 else 5e-7, dtype)
+    rest = (_arrays.constant(v, device).array for v in (np.arange(size, dtype=np.int32), slack))
+    return run(_LABEL, [x, *rest], dtype, x.shape)[0]
+
+
+class _OneHotVectors(CountVectors):
+    def holds(self, x: Any) -> Any:
+        return _labels(x)[..., 0] >= 0
 
 
 class OneHotCategorical(ClassCounts):
@@ -41,13 +60,14 @@ class OneHotCategorical(ClassCounts):
 
     .. math:: P(x) = \prod_i p_i^{x_i}
 
-    Give exactly one of ``p`` and ``logit``. Any other vector scores ``-inf``. A float ``x`` gets
-    the gradient of the formula, as straight-through estimators need.
+    Give exactly one of ``p`` and ``logit``. Any other vector scores ``-inf``. As straight-through
+    estimators need, a float ``x`` may be off by rounding, and gets the gradient of the formula.
 
     >>> D.OneHotCategorical([0.25, 0.75]).mode.array.tolist()
     [0.0, 1.0]
     """
 
+    domain = _OneHotVectors(1)
     support = "one-hot vectors"
 
     def __init__(
@@ -64,23 +84,19 @@ class OneHotCategorical(ClassCounts):
 
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._read_points(x)
+        label = _labels(x.array)
         if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
-            fits_float32 = x.dtype.itemsize <= 4 and self._classes <= 2**24
-            dtype = np.dtype(np.float32 if fits_float32 else np.float64)
-            (label,) = run(_LABEL, [x.array, d._columns().array], dtype, x.shape)
             return d._to_batch(CategoricalLogProb().apply((d.logit, label[..., 0]))[0])
-        operands = d._fresh_log_p(), x, count_penalty(x, d._trials())
+        operands = d._fresh_log_p(), x, *run(_PENALTY, [label], label.dtype, label.shape)
         return without_slope_at_zero(d._each(_one_hot_categorical_log_prob, *operands, summed=1))
 
     @property
     def entropy(self) -> Variable:
         return self._entropy_of_one_draw()
 
-    def _columns(self) -> Variable:
-        return _arrays.constant(np.arange(self._classes, dtype=np.int32), self._parameters.device)
-
     def _encode(self, labels: Any) -> Variable:
-        columns = self._columns()
+        device = self._parameters.device
+        columns = _arrays.constant(np.arange(self._classes, dtype=np.int32), device)
         shape = self._batch_shape + self.event_shape
         wide = node_for(_one_hot).over(
             (labels[..., None], columns), shape, dtype=self._parameters.dtype

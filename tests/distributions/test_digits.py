@@ -211,3 +211,24 @@ def test_icdf_undoes_the_cdf_of_a_count(build, as_data):
         k = 0 if isinstance(d, D.Bernoulli) else d.mode.item()
         level = d.cdf(as_data(k))
         assert d.icdf(level).item() == d.icdf(level.item()).item() == k
+
+
+@pytest.mark.parametrize("dtype", ["e", "f", "d"])
+@pytest.mark.parametrize("given", ["p", "logit"])
+def test_straight_through_one_hot_data(given, dtype, device):
+    p = np.array([0.25, 0.75, 0])
+    with np.errstate(divide="ignore"):
+        d = D.OneHotCategorical(**{given: leaf(p if given == "p" else np.log(p), "f", device)})
+    soft = leaf(np.random.default_rng(0).dirichlet([1, 1, 1], 50), dtype, device)
+    x = device.send(np.array([0, 1, 0], dtype)) + soft - soft.array
+    assert (host(x)[:, 1] != 1).any()
+    for data in (x, x.array):
+        check(d.log_prob(data), np.log(0.75), 1e-6)
+    check(slopes(d.log_prob(x), soft)[0][0, :2].astype("f"), np.log(p[:2]), 1e-3)
+    assert host(d.domain.check(x)).all()
+    assert (host(d.log_prob(x * 0.99)) == -np.inf).all()
+
+
+def test_one_hot_data_within_rounding():
+    check(D.OneHotCategorical([0.25, 0.75]).log_prob([0, 1 - 6e-8]), -0.2876821, 1e-6)
+    check(D.OneHotCategorical(logit=[-1e9, 0]).log_prob(leaf([1e-7, 1])), 0)
