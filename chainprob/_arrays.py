@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import numbers
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -50,6 +51,26 @@ class _SwapBytes(chainer.FunctionNode):
         return _SwapBytes().apply(upstream)
 
 
+class _FromMatrix(chainer.FunctionNode):
+    """Views a ``numpy.matrix``, which always has two axes and its own ``*``, as an array."""
+
+    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
+        return (np.asarray(inputs[0]),)
+
+    def backward(self, indexes: Any, upstream: Any) -> tuple[Variable]:
+        return upstream
+
+
+def type_name(cls: type) -> str:
+    """For errors. Another library's class comes with its module if one we take has its name."""
+    module, name = cls.__module__, cls.__name__
+    if module.startswith("chainer.distributions"):
+        return f"chainer.distributions.{name}"
+    ours = ("chainprob.distributions", "chainprob.transforms", "chainprob.constraints")
+    clashes = name == "Generator" or any(hasattr(sys.modules.get(m), name) for m in ours)
+    return f"{module}.{name}" if clashes and not module.startswith("chainprob.") else name
+
+
 def is_plain(array: Any) -> bool:
     """The common case, which needs no further check."""
     return type(array) is np.ndarray and array.dtype in LOADABLE
@@ -65,10 +86,12 @@ def read(value: ArrayLike, what: str) -> Given:
         if value.array is None:
             raise ValueError(f"{what} is a Variable with no array: initialise it first")
         check_array(value.array, what)
-        if value.dtype.isnative:
+        if value.dtype.isnative and not isinstance(value.array, np.matrix):
             return value
         with chainer.force_backprop_mode():
-            return _SwapBytes().apply((value,))[0]
+            if isinstance(value.array, np.matrix):
+                (value,) = _FromMatrix().apply((value,))
+            return value if value.dtype.isnative else _SwapBytes().apply((value,))[0]
     if type(value) in (float, int, bool):
         return Literal(np.array(value, np.float64))
     if isinstance(value, np.ndarray | cuda.ndarray):
@@ -82,6 +105,8 @@ def read(value: ArrayLike, what: str) -> Given:
         array = np.array(value)
     except ValueError as error:
         raise ValueError(f"{what} is ragged: its rows must all have the same length") from error
+    if array.dtype.kind == "O" and hasattr(value, "isna"):  # pandas takes None for missing too
+        array[np.asarray(value.isna())] = np.nan
     array = _plain(array, what)
     check_array(array, what)
     has_dtype = array.dtype.kind == "f" and not isinstance(value, list | tuple)
@@ -121,11 +146,13 @@ def _check_items(value: Any, what: str) -> None:
 
 def _plain(array: np.ndarray, what: str) -> np.ndarray:
     if array.dtype.kind == "O":
-        for item in array.flat:
+        missing = getattr(sys.modules.get("pandas"), "NA", np.nan)
+        items = [np.nan if item is missing else item for item in array.flat]
+        for item in items:
             if not isinstance(item, numbers.Real | np.bool_):
-                found = "strings" if isinstance(item, str) else type(item).__name__
+                found = "strings" if isinstance(item, str) else type_name(type(item))
                 raise TypeError(f"{what} must hold real numbers, not {found}")
-        return array.astype(np.float64)
+        return np.array(items, np.float64).reshape(array.shape)
     if array.dtype.kind == "f" and array.dtype.itemsize > 8:
         with np.errstate(all="ignore"):
             return array.astype(np.float64)

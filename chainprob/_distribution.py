@@ -256,14 +256,18 @@ class Distribution(chainer.Distribution):
 
 def require_distribution(owner: str, name: str, value: Any) -> None:
     if not isinstance(value, chainer.Distribution):
-        raise TypeError(f"{owner}: {name} must be a distribution, not {type(value).__name__}")
+        raise TypeError(
+            f"{owner}: {name} must be a distribution, not {_arrays.type_name(type(value))}"
+        )
 
 
-def summarise(value: Any) -> str:
+def summarise(value: Any, precision: int | None = 4) -> str:
     """A few numbers in full, and anything larger or on a GPU by its dtype and shape."""
     array = value.array if isinstance(value, Variable) else value
     if isinstance(array, np.ndarray) and array.size <= 6:
-        return " ".join(np.array2string(array, separator=", ", precision=4).split())
+        mode: Any = "unique" if precision is None else "maxprec"
+        text = np.array2string(array, separator=", ", precision=precision, floatmode=mode)
+        return " ".join(text.split())
     return f"<{array.dtype} {array.shape}>" if hasattr(array, "shape") else repr(array)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import chainer
 from chainer import Variable
 
+from chainprob._arrays import type_name
 from chainprob._chainer_internals import share_kl_table
 from chainprob.functions import elementwise, rounded
 from chainprob.kernels import FLOAT64, formula
@@ -41,16 +42,29 @@ class _Table(dict[Pair, Rule]):
         return self.last_resort
 
 
-def missing_kl(p: type, q: type) -> MissingKLError:
+def missing_kl(p: type, q: type, advice: str = "") -> MissingKLError:
+    advice = advice or "add one with chainprob.register_kl, or estimate it from samples"
     return MissingKLError(
-        f"no KL divergence is registered from {_name(p)} to {_name(q)}: "
-        "add one with chainprob.register_kl, or estimate it from samples"
+        f"no KL divergence is registered from {type_name(p)} to {type_name(q)}: {advice}"
     )
 
 
-def _name(cls: type) -> str:
-    foreign = cls.__module__.startswith("chainer.")
-    return f"chainer.distributions.{cls.__name__}" if foreign else cls.__name__
+def advice_on_events(p: Any, q: Any) -> str:
+    """What to do if the event shapes differ, which no rule could mend."""
+    try:
+        events = {"p": tuple(p.event_shape), "q": tuple(q.event_shape)}
+    except (NotImplementedError, ValueError):  # it has no fixed event
+        return ""
+    if events["p"] == events["q"]:
+        return ""
+    found = f"p has event shape {events['p']} but q has {events['q']}"
+    name, other = sorted(events, key=lambda key: len(events[key]))
+    ndim = len(events[other]) - len(events[name])
+    if not ndim or events[other][ndim:] != events[name]:
+        return found
+    joined, batch = events[other][:ndim], tuple((p if name == "p" else q).batch_shape)
+    part = name if batch[-ndim:] == joined else f"{name}.expand({batch[:-ndim] + joined})"
+    return f"{found}; in place of {name}, pass Independent({part}, {ndim})"
 
 
 TABLE = _Table()
@@ -94,7 +108,7 @@ def kl_divergence(dist1: chainer.Distribution, dist2: chainer.Distribution) -> V
     """The Kullback-Leibler divergence from ``dist1`` to ``dist2``, over their broadcast batch."""
     for dist in (dist1, dist2):
         if not isinstance(dist, chainer.Distribution):
-            raise TypeError(f"kl_divergence takes distributions, not {type(dist).__name__}")
+            raise TypeError(f"kl_divergence takes distributions, not {type_name(type(dist))}")
     return TABLE[type(dist1), type(dist2)](dist1, dist2)
 
 

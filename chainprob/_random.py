@@ -11,7 +11,7 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob._arrays import surely
+from chainprob._arrays import surely, type_name
 from chainprob.kernels import FLOAT64, Shape, in_parts
 
 _WORTH_A_FASTER_GENERATOR = 20000
@@ -33,7 +33,7 @@ def _check_type(rng: Any) -> None:
     if not (isinstance(rng, np.random.Generator) or _is_cupy_generator(rng)):
         raise TypeError(
             "rng must be a NumPy or CuPy Generator, such as numpy.random.default_rng(0), "
-            f"not {type(rng).__name__}"
+            f"not {type_name(type(rng))}"
         )
 
 

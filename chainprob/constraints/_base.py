@@ -35,9 +35,18 @@ class Constraint:
         """Whether every value lies in the set. On a GPU this waits for the answer."""
         return bool(chainer.backends.cuda.to_cpu(self.holds(array).all()))
 
+    def _fault(self, value: Any) -> str:
+        """For an error: what is wrong with one value on the host, where that is hard to see."""
+        return ""
+
     def retract(self, value: chainer.Variable) -> chainer.Variable:
         """Bring a value that finite differences have nudged back onto the set, differentiably."""
         return value
+
+
+def first_bad_entry(value: Any, bad: Any) -> str:
+    index = _arrays.first_index(bad)
+    return "" if index is None else f"entry {list(index)} is {value[index]!s}"
 
 
 class Independent(Constraint):
@@ -52,6 +61,9 @@ class Independent(Constraint):
 
     def holds_everywhere(self, array: Any) -> bool:
         return self.base.holds_everywhere(array)
+
+    def _fault(self, value: Any) -> str:
+        return "" if self.base.event_ndim else first_bad_entry(value, ~self.base.holds(value))
 
     def __repr__(self) -> str:
         return f"{'vectors' if self.ndim == 1 else f'{self.ndim}-d arrays'} of {self.base}"

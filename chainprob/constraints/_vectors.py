@@ -8,7 +8,7 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainprob.constraints._base import Constraint
+from chainprob.constraints._base import Constraint, first_bad_entry
 from chainprob.constraints._scalars import count, real
 from chainprob.kernels import Expr, Program, ops, row_max, row_sum, run
 
@@ -30,6 +30,9 @@ class _Simplex(Constraint):
     def holds(self, x: Any) -> Any:
         return _per_row(self._excess, x) <= simplex_tolerance(x.dtype, x.shape[-1])
 
+    def _fault(self, value: Any) -> str:
+        return first_bad_entry(value, ~(value >= 0)) or f"its sum is {value.sum(dtype=float):.8g}"
+
     def retract(self, value: chainer.Variable) -> chainer.Variable:
         return value / chainer.functions.sum(value, axis=-1, keepdims=True)
 
@@ -43,6 +46,9 @@ class _LogSimplex(Constraint):
 
     def holds(self, x: Any) -> Any:
         return _per_row(self._excess, x) <= simplex_tolerance(x.dtype, x.shape[-1])
+
+    def _fault(self, value: Any) -> str:
+        return f"the sum is {np.exp(value, dtype=float).sum():.8g}"
 
     def retract(self, value: chainer.Variable) -> chainer.Variable:
         return chainer.functions.log_softmax(value, axis=-1)
@@ -62,6 +68,9 @@ class _Logits(Constraint):
         # Without masks, a flat pass is enough, and is much quicker on short rows.
         return real.holds_everywhere(array) or super().holds_everywhere(array)
 
+    def _fault(self, value: Any) -> str:
+        return first_bad_entry(value, ~(value < math.inf)) or "every entry is -inf"
+
     def __repr__(self) -> str:
         return "vectors with a finite entry and no NaN or +inf"
 
@@ -71,6 +80,10 @@ class _Increasing(Constraint):
 
     def holds(self, x: Any) -> Any:
         return (abs(x) < math.inf).all(axis=-1) & (x[..., :-1] < x[..., 1:]).all(axis=-1)
+
+    def _fault(self, value: Any) -> str:
+        rises = np.diff(value, prepend=-math.inf) > 0
+        return first_bad_entry(value, ~(rises & np.isfinite(value)))
 
     def __repr__(self) -> str:
         return "finite vectors in strictly increasing order"

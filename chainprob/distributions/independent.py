@@ -47,7 +47,9 @@ class Independent(Distribution):
         self, distribution: chainer.Distribution, reinterpreted_batch_ndims: int | None = None
     ) -> None:
         if not isinstance(distribution, chainer.Distribution):
-            raise TypeError(f"Independent takes a distribution, not {type(distribution).__name__}")
+            raise TypeError(
+                f"Independent takes a distribution, not {_arrays.type_name(type(distribution))}"
+            )
         shape, ndims = distribution.batch_shape, reinterpreted_batch_ndims
         if ndims is None:
             ndims = max(0, len(shape) - 1)

@@ -116,7 +116,8 @@ class LinearGaussianSSM(SequenceModel):
             if not _is_normal(part):
                 raise TypeError(
                     f"LinearGaussianSSM: {name} must be a MultivariateNormal, a LowRank"
-                    f"MultivariateNormal or Independent(Normal, 1), not {type(part).__name__}"
+                    f"MultivariateNormal or Independent(Normal, 1), "
+                    f"not {_arrays.type_name(type(part))}"
                 )
         arrays = {"transition_matrix": transition_matrix, "observation_matrix": observation_matrix}
         super().__init__(arrays, parts, num_steps, validate_args)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import chainer
 from chainer import Variable
 
+from chainprob._arrays import type_name
 from chainprob._distribution import Distribution, draw
 from chainprob.estimators._pathwise import carries_whole_gradient, moving_edge
 from chainprob.kernels import Shape
@@ -22,7 +23,9 @@ class Draws(NamedTuple):
 def require_distribution(owner: str, name: str, value: Any) -> None:
     if not isinstance(value, chainer.Distribution):
         hint = ": call the Link to get one" if isinstance(value, chainer.Link) else ""
-        raise TypeError(f"{owner}: {name} must be a distribution, not {type(value).__name__}{hint}")
+        raise TypeError(
+            f"{owner}: {name} must be a distribution, not {type_name(type(value))}{hint}"
+        )
 
 
 def draw_for_gradient(

@@ -14,8 +14,17 @@ import numpy as np
 from chainprob.kernels._fork import new_lock
 from chainprob.kernels._layout import Shape
 
+
+def _pool_size() -> int:
+    text = os.environ.get("CHAINPROB_POOL_MB") or "256"
+    try:
+        return int(float(text) * 2**20)
+    except (ValueError, OverflowError):
+        raise ValueError(f"CHAINPROB_POOL_MB must be a number of megabytes, not {text!r}") from None
+
+
 SMALLEST = 1 << 17  # below this the C library does the same
-_MAX_BYTES = int(os.environ.get("CHAINPROB_POOL_MB") or 256) << 20
+_MAX_BYTES = _pool_size()
 _MAX_BLOCKS = 32
 _LINE = 64
 

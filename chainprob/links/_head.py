@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -31,10 +32,16 @@ class DistributionHead(Trainable):
         shared: The names of arguments that are trained, but do not depend on the input.
         initialW: The initializer of the weights; by default a tenth of ``Linear``'s.
 
-    >>> head = chainprob.links.DistributionHead(D.Normal, loc=[0, 0], scale=[1, 1])
+    A scale is the ``exp`` of its affine function unless ``constraints`` says otherwise. The
+    softplus is safer on large inputs:
+
+    >>> softplus = {"scale": chainprob.transforms.Softplus()}
+    >>> head = chainprob.links.DistributionHead(D.Normal, [0, 0], [1, 1], constraints=softplus)
     >>> head(np.ones((5, 16), np.float32)).batch_shape
     (5, 2)
     """
+
+    _dtype_is_from_arrays = False
 
     def __init__(
         self,
@@ -59,6 +66,9 @@ class DistributionHead(Trainable):
             raise ValueError(f"{self._title}: no argument depends on the input; use a Trainable")
         if in_size is not None:
             check_size(self._title, "in_size", in_size, 1)
+        self._dtype_is_from_arrays = kwargs.get("dtype") is None and any(
+            getattr(self, f"raw_{name}").dtype != chainer.get_dtype() for name in self._driven
+        )
         self._takes_context, self._padding = True, self._batch_padding()
         with self.init_scope():
             for name in self._driven:
@@ -91,12 +101,23 @@ class DistributionHead(Trainable):
         weights = getattr(self, f"W_{name}")
         in_size = None if weights.array is None else weights.shape[1]
         h = as_input(self._title, "the input", context, raw, in_size)
+        if self._dtype_is_from_arrays and name == self._driven[0]:
+            self._warn_if_widened(getattr(context, "dtype", None), raw.dtype)
         leading, in_size = h.shape[:-1], h.shape[-1]
         if weights.array is None:
             weights.initialize((raw.size, in_size))
         rows = F.reshape(h, (math.prod(leading), in_size))
         (outputs,) = Dense().apply((rows, weights, F.reshape(raw, (raw.size,))))
         return F.reshape(outputs, (*leading, *(1,) * self._padding[name], *raw.shape))
+
+    def _warn_if_widened(self, given: Any, own: np.dtype) -> None:
+        if isinstance(given, np.dtype) and given.kind == "f" and given.itemsize < own.itemsize:
+            warnings.warn(
+                f"{self._title} gives {own} results on {given} input, because its initial values "
+                f"are {own} arrays. Pass dtype=np.{given} to match the network, or dtype=np.{own} "
+                "to keep this",
+                stacklevel=2,
+            )
 
 
 class _InDtype(chainer.Initializer):

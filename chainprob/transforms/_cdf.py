@@ -40,7 +40,7 @@ class Cdf(Transform):
     sign = 1
 
     def __init__(self, distribution: chainer.Distribution) -> None:
-        name = type(distribution).__name__
+        name = _arrays.type_name(type(distribution))
         if not isinstance(distribution, chainer.Distribution):
             raise TypeError(f"Cdf takes a distribution, not {name}")
         if distribution.event_shape:

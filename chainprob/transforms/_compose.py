@@ -55,7 +55,7 @@ def flattened(transforms: Any, owner: str) -> Iterator[Transform]:
     elif isinstance(transforms, type) and issubclass(transforms, Transform):
         raise TypeError(f"{owner} takes instances, not classes: call {transforms.__name__}()")
     else:
-        raise TypeError(f"{owner} takes transforms, not {type(transforms).__name__}")
+        raise TypeError(f"{owner} takes transforms, not {_arrays.type_name(type(transforms))}")
 
 
 def read_for(transform: Transform, value: ArrayLike, name: str) -> Variable:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from chainprob import constraints
+from chainprob._arrays import type_name
 from chainprob.constraints import Constraint
 from chainprob.kernels import INF
 from chainprob.transforms import _supports
@@ -30,7 +31,7 @@ def transform_to(constraint: Constraint) -> Transform:
     3.0
     """
     if not isinstance(constraint, Constraint):
-        raise TypeError(f"transform_to takes a Constraint, not {type(constraint).__name__}")
+        raise TypeError(f"transform_to takes a Constraint, not {type_name(type(constraint))}")
     _refuse_discrete(constraint)
     raise NotImplementedError(
         f"transform_to has no rule for {constraint}: add one with "

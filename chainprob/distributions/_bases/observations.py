@@ -36,7 +36,8 @@ def _whole_numbers(what: str, value: ArrayLike, high: int, device: Any, check: b
         wrong = ~((host >= 0) & (host <= high) & (np.floor(host) == host))
         if (index := first_index(wrong)) is not None:
             kind = "booleans" if what.endswith("mask") else f"whole numbers from 0 to {high}"
-            raise ValueError(f"{what} must hold {kind}, but is {host[index]:g}{at_index(index)}")
+            found = str(chainer.backends.cuda.to_cpu(array)[index]).removesuffix(".0")
+            raise ValueError(f"{what} must hold {kind}, but is {found}{at_index(index)}")
     array = device.send(array)
     with quietly_on(array) as xp:
         return xp.asarray(xp.clip(array.astype(np.int64), 0, high))

@@ -178,9 +178,11 @@ class ParameterSet(Holder):
         for name, array in arrays.items():
             with _arrays.on_device_of(array):
                 if not constraints[name].holds_everywhere(array):
-                    raise ValueError(
-                        f"{self.owner}: {describe_violation(name, array, constraints[name])}"
-                    )
+                    found = describe_violation(name, array, constraints[name])
+                    given = self.given[name]
+                    if isinstance(given, Literal) and constraints[name].check(given.array).all():
+                        found += f" (once rounded to {array.dtype})"
+                    raise ValueError(f"{self.owner}: {found}")
 
     def to_state(self) -> dict[str, Any]:
         """Plain containers only: this is a stored format."""
@@ -210,5 +212,8 @@ class ParameterSet(Holder):
 def describe_violation(name: str, array: Any, constraint: Constraint) -> str:
     with quietly_on(array):
         index = first_index(~constraint.holds(array)) or ()
-    found = summarise(np.asarray(chainer.backends.cuda.to_cpu(array)[index]))
-    return f"{name} must hold {constraint}, but is {found}{at_index(index)}"
+    value = np.asarray(chainer.backends.cuda.to_cpu(array)[index])
+    with np.errstate(all="ignore"):
+        why = constraint._fault(value)
+    found = summarise(value, precision=None)
+    return f"{name} must hold {constraint}, but is {found}{at_index(index)}{why and ': '}{why}"

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import difflib
+import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, overload
@@ -70,6 +73,29 @@ def one_of(owner: object, **choices: ArrayLike) -> dict[str, ArrayLike]:
     return given
 
 
+def _naming_keywords(init: Callable[..., None]) -> Callable[..., None]:
+    """Make a constructor answer an unknown keyword, such as PyTorch's ``logits``, with its own."""
+
+    @functools.wraps(init)
+    def __init__(self: Any, *args: Any, **named: Any) -> None:
+        try:
+            init(self, *args, **named)
+        except TypeError:
+            known = list(inspect.signature(init).parameters)[1:]
+            unknown = next((name for name in named if name not in known), None)
+            if unknown is None:
+                raise
+            close = [name for name in known if unknown.startswith(name)][-1:]
+            close = close or difflib.get_close_matches(unknown, known, 1)
+            raise TypeError(
+                f"{type(self).__name__} got an unexpected keyword argument {unknown!r}: "
+                + "".join(f"did you mean {name!r}? " for name in close)
+                + f"Its arguments are {', '.join(known)}"
+            ) from None
+
+    return __init__
+
+
 class Parametric(Distribution):
     """Reads, broadcasts, checks, indexes and pickles the parameters that a subclass declares."""
 
@@ -97,6 +123,8 @@ class Parametric(Distribution):
         cls._declared_ndims = {name: c.event_ndim for name, c in cls.arg_constraints.items()}
         if cls.__module__.startswith("chainprob."):  # a user's code may bring arrays of its own
             digits.keep_digits(cls)
+            if "__init__" in vars(cls):
+                cls.__init__ = _naming_keywords(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self, parameters: Mapping[str, ArrayLike], validate_args: bool | None = None):
         owner, given = type(self).__name__, {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from chainer import Variable
 
-from chainprob._kl import TABLE, missing_kl
+from chainprob._kl import TABLE, advice_on_events, missing_kl
 from chainprob.distributions._core.fused import (
     ElementwiseDistribution,
     Traced,
@@ -52,7 +52,7 @@ def _support_exceeds(p: Any, q: Any) -> bool:
 
 def _by_support(p: Any, q: Any) -> Variable:
     if not _support_exceeds(p, q):
-        raise missing_kl(type(p), type(q))
+        raise missing_kl(type(p), type(q), advice_on_events(p, q))
     return _infinite(p._matched_to(q), q._matched_to(p))
 
 

@@ -12,6 +12,7 @@ import chainer.functions as F
 from chainer import Variable
 from chainer.backends import cuda
 
+from chainprob import _arrays
 from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._chainer_internals import given_class_weights
 from chainprob.distributions._laws import methods
@@ -47,7 +48,9 @@ def as_mixing(owner: str, mixing: Any) -> Categorical:
     if isinstance(mixing, chainer.distributions.Categorical):
         return Categorical(**given_class_weights(mixing))
     if not isinstance(mixing, Categorical):
-        raise TypeError(f"{owner}: mixing must be a Categorical, not {type(mixing).__name__}")
+        raise TypeError(
+            f"{owner}: mixing must be a Categorical, not {_arrays.type_name(type(mixing))}"
+        )
     return mixing
 
 
