@@ -27,9 +27,9 @@ ROWS = {
 }
 
 
-def build(name, scale):
+def build(name, scale, validate_args=False):
     others, key, _ = ROWS[name]
-    return getattr(D, name)(**others, **{key: scale}, validate_args=False)
+    return getattr(D, name)(**others, **{key: scale}, validate_args=validate_args)
 
 
 def test_every_family_of_scalars_with_a_scale_has_a_row():
@@ -45,6 +45,8 @@ def test_every_family_of_scalars_with_a_scale_has_a_row():
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_point_mass(name):
+    with pytest.raises(ValueError, match="must hold positive"):
+        build(name, 0, None)
     d, point = build(name, np.zeros(())), ROWS[name][2]
     x, own = d.sample_and_log_prob(5)
     np.testing.assert_allclose(host(x), point, 1e-14)
@@ -97,8 +99,6 @@ def test_only_that_member_changes(device):
 
 
 def test_other_forms_of_a_zero_scale():
-    with pytest.raises(ValueError, match="scale must hold positive"):
-        D.Normal(1, 0)
     assert D.Normal(1, log_scale=-INF, validate_args=False).sample().item() == 1
     assert D.Independent(D.Normal([1], 0, validate_args=False), 1).sample().item() == 1
     assert D.TruncatedNormal(3, 0, 0, 2, validate_args=False).sample().item() == 2

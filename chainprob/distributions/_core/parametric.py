@@ -135,7 +135,7 @@ class Parametric(Distribution):
         self._parameters = ParameterSet(owner, given, self._event_ndims(), self._counts)
         self._batch_shape = self._parameters.batch_shape()
         self._check_event_shapes()
-        if _arrays.should_validate(validate_args, self._parameters.device is _arrays.CPU):
+        if _arrays.should_validate(validate_args, self._parameters._device is _arrays.CPU):
             self._check_values()
 
     def _check_values(self) -> None:

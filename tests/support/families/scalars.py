@@ -105,7 +105,7 @@ ROWS = [
     Family(
         "LogNormal",
         D.LogNormal,
-        {"mu": between(0, 1), "sigma": between(0.2, 0.5, 0)},
+        {"mu": between(0, 1), "sigma": between(0.2, 0.5, -1)},
         lambda mu, sigma: stats.lognorm(sigma, 0, np.exp(mu)),
         outside=(-1, 0),
     ),
@@ -136,7 +136,7 @@ ROWS = [
     Family(
         "Pareto",
         D.Pareto,
-        {"scale": between(0.03, 0.09, 0), "alpha": LIGHT_TAIL},
+        {"scale": between(0.03, 0.09, -1), "alpha": LIGHT_TAIL},
         lambda scale, alpha: stats.pareto(alpha, 0, scale),
         {"mode": first},
         outside=(0, np.inf),
@@ -167,7 +167,7 @@ ROWS = [
     Family(
         "InverseGamma",
         D.InverseGamma,
-        {"k": LIGHT_TAIL, "scale": between(8, 12, 0)},
+        {"k": LIGHT_TAIL, "scale": between(8, 12, -1)},
         lambda k, scale: stats.invgamma(k, 0, scale),
         outside=(-1, 0),
     ),

@@ -45,7 +45,7 @@ ROWS = [
     Family(
         "TanhNormal",
         D.TanhNormal,
-        {"loc": between(-0.7, 0.7), "scale": between(0.3, 0.7, bad=0)},
+        {"loc": between(-0.7, 0.7), "scale": between(0.3, 0.7, bad=-1)},
         lambda loc, scale: Squashed(stats.norm(2 * loc, 2 * scale), -1, 1),
         lacks=MOMENTS,
         outside=(-1, 1, 2, np.inf),
@@ -86,7 +86,7 @@ ROWS = [
     Family(
         "LogisticNormal",
         D.LogisticNormal,
-        {"loc": between(-1, 1, event_shape=(2,)), "scale": between(0.3, 0.8, 0, (2,))},
+        {"loc": between(-1, 1, event_shape=(2,)), "scale": between(0.3, 0.8, -1, (2,))},
         None,
         expected={"log_prob": broken_stick_log_density},
         lacks=ONLY_DENSITY,
