@@ -71,6 +71,6 @@ class Bounded(ScalarWrapper):
     def _within(self, *, ends: bool) -> Within:
         inner = self._part("base").domain
         # Whole numbers are exact, but other atoms and the bounds are rounded apart.
-        is_exact = type(inner) is constraints.Interval and not (ends and inner.discrete)
+        is_exact = type(inner) is constraints.Interval and inner.discrete and not ends
         eps = 0 if is_exact else float(np.finfo(max(self._dtype, np.dtype("f"))).eps)
         return Within(inner, self.low.array, self.high.array, 2 * eps, ends=ends)
