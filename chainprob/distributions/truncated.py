@@ -10,14 +10,14 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike, at_index, first_index
+from chainprob._arrays import ArrayLike, at_index, first_index, surely
 from chainprob.distributions._laws.law import Context, within
 from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._laws.quantiles import quantile
 from chainprob.distributions._laws.restricted import Restricted
 from chainprob.distributions._wrappers.bounded import Bounded
 from chainprob.functions import as_dtype, node_for
-from chainprob.kernels import INF, Expr, formula, in_float64, ops
+from chainprob.kernels import INF, NAN, Expr, formula, in_float64, ops
 
 
 @formula
@@ -94,16 +94,24 @@ class Truncated(Bounded):
         with self._context() as context:
             law = self._law(context.wide)
             if not law.has_atoms:
-                x = _invert(law, q)
-                return law.run(_truncated_draw, x, *law.bounds, *law.base.ends(), dtype=self._dtype)
+                return _rounded(law, _invert(law, q), self._dtype)
             with chainer.no_backprop_mode():
                 x = law.run(within, _invert(law, q), *law.ends())
                 if law.has_density:
-                    inside = law.run(
-                        _truncated_draw, x, *law.bounds, *law.base.ends(), dtype=self._dtype
-                    )
-                    x = law.either(law.score(x).is_mass, x, inside)
+                    x = law.either(law.score(x).is_mass, x, _rounded(law, x, self._dtype))
                 return law.variable(as_dtype(x.array, self._dtype))
+
+
+def _rounded(law: Restricted, x: Variable, dtype: np.dtype) -> Variable:
+    """Draws from a density, in ``dtype``. A mixture has poles and gaps between its ends too."""
+    x = law.run(_truncated_draw, x, *law.bounds, *law.base.ends(), dtype=dtype)
+    step = abs(law.array(x)) * float(np.finfo(dtype).eps)
+    for shift in () if law.is_smooth else (-step, 2 * step):
+        with chainer.no_backprop_mode():
+            is_fine = abs(law.score(x).value.array) < INF
+        if not surely(is_fine):
+            x = as_dtype(law.moved(x, law.xp.where(is_fine, NAN, x.array + shift)), dtype)
+    return x
 
 
 def _invert(law: Restricted, q: Variable) -> Variable:

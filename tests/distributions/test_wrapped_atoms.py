@@ -51,6 +51,11 @@ def test_a_censored_bound_between_counts_is_an_atom():
     check_equivalent(dist.log_prob(draws(dist, 5)), np.zeros(5), atol=1e-7)
 
 
+def test_truncated_draws_stay_off_the_poles_of_a_mixture():
+    dist = D.Truncated(D.Mixture(HALVES, [D.Beta(0.01, 0.01), D.Normal(0, 1)]), -1, 2)
+    assert np.isfinite(host(dist.log_prob(draws(dist, 50)))).all()
+
+
 def test_a_users_class_on_other_atoms_than_integers():
     class HalfSteps(chainprob.constraints.Constraint):
         discrete = True
@@ -201,7 +206,8 @@ def test_other_hard_moments():
     check_equivalent(halved.variance + halved.mean**2, 201, 1e-8)
     wide = D.Truncated(D.Cauchy(f64(0), 1), 0, 1e30)
     check_equivalent(wide.mean, np.log(1e60) / np.pi, 1e-9)
-    for base in D.Gamma(f64(0.01), 1), D.Beta(f64(1), 0.01), D.LogNormal(f64(0), 5):
+    poles = D.Gamma(f64([0.01, 1e-4]), 1), D.Beta(f64([1, 0.01, 0.1]), [0.01, 0.01, 0.1])
+    for base in *poles, D.LogNormal(f64(0), 5):
         whole = D.Truncated(base)
         check_equivalent(*([d.mean, d.variance, d.entropy] for d in (whole, base)), rtol=1e-6)
     assert host(D.Truncated(D.Pareto(1, 1.5), 2).variance) == INF

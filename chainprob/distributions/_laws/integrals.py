@@ -164,7 +164,8 @@ def _lay_out(rays: _Rays) -> tuple[tuple[Any, ...], Any, Any]:
         quartiles, edge = rays.pair(first, third).array, abs(ends.array)
         step, gap = abs(quartiles - median), abs(ends.array - quartiles)
         # At a pole, half of the mass can lie within rounding of an end.
-        is_crowded = (gap <= 1e-3 * step) & (gap <= 1e-8 * edge + 1e-200) & (edge < INF)
+        is_crowded = (gap <= 1e-3 * step + 1e-15 * edge + 1e-300) & (step <= 1e-6 * edge + 1e-200)
+        is_crowded = is_crowded & (edge < INF)
         if not surely(~is_crowded):
             is_lopsided = is_crowded[0] != is_crowded[1]
             away = quantile(part, xp.where(is_crowded[0], 0.99, 0.01)).array
@@ -219,7 +220,7 @@ def integral(law: Any, integrand: Integrand, a: Cut | None, b: Cut | None) -> Va
                 if panels > _MOST_PANELS or not cuda.to_cpu(unsettled.any()):
                     break
             panels *= 2
-    f, log_weight = over(panels // 2)
+    f, log_weight = over(panels if panels > _MOST_PANELS else panels // 2)
     h = xp.where(length < INF, 0.5, reach / 8)
     x, last, heights = at(reach - rays.column([2, 1, 0]) * h)
     is_cut, log_rest = reach >= limit, None
