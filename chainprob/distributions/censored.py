@@ -57,7 +57,7 @@ class _Clipped(Law):
         self.has_atoms, self.is_exact, self.turn = True, False, None
         self.bounds = self.low, self.high = d._bounds(base)
         self.is_valid = self.low.array < self.high.array
-        self.dtypes = [bound.dtype for bound in d._unrounded().values()]
+        self.dtypes = d._dtypes_given()
         self.floor, self.ceiling = d._cuts(self.bounds, (True, False))
 
     def _on_bounds(self, x: Any, atom: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from chainprob._batch_view import BatchView
 from chainprob._random import Noise
 from chainprob.distributions._bases.observations import Observations
 from chainprob.distributions._bases.sequence import Axes, SequenceModel
-from chainprob.distributions._core.digits import widened
+from chainprob.distributions._core.digits import widened, would_lose_digits
 from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
@@ -177,7 +177,8 @@ class LinearGaussianSSM(SequenceModel):
         return self._to_batch(KalmanLogProb(data.seen).apply((*d._system(), data.x))[0])
 
     def _filter(self, method: str, data: Observations) -> Filter:
-        found = Filter(self._system().prepared(), data.x, data.seen)
+        model = self._widened() if would_lose_digits(self, method, data.x) else self
+        found = Filter(model._system().prepared(), data.x, data.seen)
         self._require_possible(method, found.impossible)
         return found
 

@@ -11,6 +11,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.distributions._bases.multivariate import Centred, CheckedParameters, real_vector
+from chainprob.distributions._core.digits import would_lose_digits
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.functions import (
     COVARIANCE,
@@ -166,7 +167,9 @@ class MultivariateNormal(Centred):
             values: What they are, of shape ``(..., len(indices))``. The batches broadcast.
         """
         owner, seen = f"{type(self).__name__}.condition", self._coordinates(indices, "condition")
+        wide = would_lose_digits(self, "condition", values)
         d, values = self._read_data(values, "condition")
+        d = d._widened() if wide else d
         if not values.ndim:
             values = la.reshape(values, (1,))
         if values.shape[-1] != len(seen):
@@ -184,6 +187,7 @@ class MultivariateNormal(Centred):
         values, _, finite = checked.real_points(values)
         white = la.solve(la.take(top, head, -1), la.each(subtract, values, la.take(loc, seen, -1)))
         mean = la.take(loc, rest, -1) + la.matvec(la.take(bottom, head, -1), white)
+        checked.dtype = self._dtype  # only the result is rounded
         return _derived(checked, mean, la.take(bottom, tail, -1), finite)
 
 

@@ -378,8 +378,10 @@ class TransformedDistribution(Distribution):
 
     def _widened(self) -> TransformedDistribution:
         base, chain = digits.widened(self._base), self._chain._in_float64()
-        if base is None or chain is None or self._adds_arrays() or self._has_atoms:
+        if base is None or chain is None or self._adds_arrays():
             return self
+        if self._has_atoms and not self._now().discrete:
+            return self  # only its law can tell a rounded atom from the density beside it
         wide = self._with(base, self._batch_shape)
         wide._chain = chain
         return wide

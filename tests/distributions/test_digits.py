@@ -12,8 +12,7 @@ import chainprob.distributions as D
 import chainprob.transforms as T
 
 from support import host, leaf, slopes
-from support.cases import Case, call
-from support.families import FAMILIES, wrappers
+from support.cases import Case, call, every_family
 
 TD = D.TransformedDistribution
 ONE_ROUNDING = 1.3e-7
@@ -55,6 +54,10 @@ def random_walk(loc, scale):
         (lambda: TD(D.Normal(1e6 + 0.5, 0.01), T.Affine(0.5, 1).inv), ()),
         (lambda: D.HiddenMarkovModel([0], [[0]], D.Normal([1e6], 0.01)), (1,)),
         (lambda: random_walk(1e6, 0.01), (1, 1)),
+        (lambda: D.Masked(D.Normal(1e6, 0.01), True), ()),
+        (lambda: D.Censored(D.Normal(1e6, 0.01), high=1e6 + 0.03), ()),
+        (lambda: D.Mixture(D.Categorical([0.3, 0.7]), [D.Normal(1e6, 0.01)] * 2), ()),
+        (lambda: TD(D.Truncated(D.Normal(0, 1), -40, 40), T.Affine(1e6, 0.01)), ()),
     ],
 )
 def test_that_normal_in_other_forms(build, shape, device):
@@ -82,11 +85,6 @@ def test_a_score_that_overflows_has_no_gradient():
     assert (score.item(), slopes(score, loc)) == (-np.inf, [0])
 
 
-every_single_family = pytest.mark.parametrize(
-    "family", [row for row in FAMILIES if row not in wrappers.ROWS], ids=lambda row: row.name
-)
-
-
 def with_more_digits(case):
     """Parameters that float32 cannot hold."""
     for name, value in case.parameters.items():
@@ -95,7 +93,7 @@ def with_more_digits(case):
     return case
 
 
-@every_single_family
+@every_family
 def test_every_family_of_plain_numbers(family):
     case = with_more_digits(Case(family, (3,)))
     parameters = case.parameters
@@ -114,7 +112,7 @@ def loose(family, method):
     return method in ("prob", "stddev") or family.name.startswith(("Hidden", "Independent"))
 
 
-@every_single_family
+@every_family
 def test_every_family_on_float64_data(family):
     case = Case(family, (3,))
     for method in [m for m in ("log_prob", "cdf", "icdf") if m in family.methods]:
@@ -140,6 +138,37 @@ def test_moments_and_divergences_of_plain_numbers():
     check(chainprob.kl_divergence(p, q), gap)
     p, q = (D.Independent(D.Normal([loc], 0.01), 1) for loc in (1e6, NEAR))
     check(chainprob.cross_entropy(p, q), gap + stats.norm(0, 0.01).entropy(), 1e-6)
+
+
+def test_wrappers_of_plain_numbers():
+    near = D.Truncated(D.Normal(1e6, 0.01), low=1e6 - 0.01)
+    check(near.log_prob(np.array([NEAR, 1e6 - 0.02])), [SCORE - stats.norm.logcdf(1), -np.inf])
+    check(D.ZeroInflated(D.Poisson(1), p=LEVEL).log_prob(np.ones(())), np.log(1 - LEVEL) - 1)
+    pair = D.MixtureSameFamily(D.Categorical([0.5, 0.5]), D.Normal([1e6, NEAR], 0.01))
+    check(pair.variance, 2e-4)
+    shifted = TD(D.Poisson(3), T.Affine(1e9, 1))
+    check(shifted.log_prob(1e9 + np.array([2, 2.5])), stats.poisson(3).logpmf([2, 2.5]))
+    check(shifted.cdf(np.array(1e9 + 2.5)), stats.poisson(3).cdf(2))
+    bins = D.Discretized(D.Logistic(1e8 + 0.3, 1))
+    check(bins.log_prob(np.array(1e8)), np.log(np.diff(stats.logistic(0.3).cdf([-0.5, 0.5]))[0]))
+
+
+@pytest.mark.parametrize("as_given", [float, lambda x: np.array(x, "f")])
+@pytest.mark.parametrize("edge", [0.1, 0.7])
+def test_a_censored_point_is_at_its_bound_in_either_dtype(edge, as_given):
+    d = D.Censored(D.Normal(0, 1), high=as_given(edge))
+    check(d.log_prob(np.array([edge, np.float32(edge)])), stats.norm.logsf(edge), 1e-6)
+
+
+def test_posteriors_of_plain_numbers():
+    joint = D.MultivariateNormal([1e6 + 0.01, 0], [[1e-4, 1e-4], [1e-4, 2e-4]])
+    check(joint.condition([0], np.array([NEAR])).mean, [0.01])
+    noise = D.MultivariateNormal([0], [[1]])
+    model = D.LinearGaussianSSM(
+        noise, [[1]], noise, [[1]], D.MultivariateNormal([1e6 + 0.01], [[1]])
+    )
+    for method in (model.filter, model.smooth):
+        check(method(np.array([[NEAR]])).mean, [[0.005]])
 
 
 def test_numbers_that_are_valid_only_in_float64():

@@ -23,8 +23,10 @@ from chainprob.transforms import Place
 
 
 @contextlib.contextmanager
-def context_of(dtype: np.dtype, device: Any, *data: Variable) -> Iterator[Context]:
-    coarse = min([dtype, *(x.dtype for x in data if x.dtype.kind == "f")])
+def context_of(
+    dtype: np.dtype, device: Any, *data: Variable, coarse: np.dtype = FLOAT64
+) -> Iterator[Context]:
+    coarse = min([dtype, coarse, *(x.dtype for x in data if x.dtype.kind == "f")])
     with np.errstate(all="ignore"), cuda.DummyDevice if device.xp is np else device.device:
         yield Context(device, dtype, coarse)
 

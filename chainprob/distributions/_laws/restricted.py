@@ -103,7 +103,10 @@ class Restricted(Law):
             at, (least, most), coarse = self.array(x), self.ends(), self.context.coarse
             nearest = self.xp.asarray(self.xp.minimum(self.xp.maximum(at, least), most))
             if not surely(nearest == at):
-                is_close = cast(nearest, coarse) == cast(at, coarse)
+                # Plain numbers are exact, so beside them only the data can have been rounded.
+                is_close = cast(nearest, coarse) == (
+                    at if self.part._is_plain else cast(at, coarse)
+                )
                 x = self.moved(x, self.xp.where(is_close, nearest, NAN))
         value, is_mass = self.base.score(x)
         operands = value, self.log_mass(), x, low, high

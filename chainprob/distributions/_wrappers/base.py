@@ -9,12 +9,15 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import chainer
+import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import BatchView
+from chainprob._cache import reachable
 from chainprob._distribution import Distribution, draw, require_distribution, summarise
+from chainprob.distributions._core import digits
 from chainprob.distributions._core.parameter_set import ParameterSet
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions._foreign import Adopted, adopted, first_array
@@ -22,7 +25,7 @@ from chainprob.distributions._laws.law import Context
 from chainprob.distributions._laws.methods import context_of
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.transformed_distribution import TransformedDistribution
-from chainprob.kernels import Shape
+from chainprob.kernels import FLOAT64, Shape
 from chainprob.transforms import own_variables
 
 
@@ -79,6 +82,10 @@ class _BesideParts(ParameterSet):
 
 class Wrapper(Parametric):
     """Joins parts and parameters into one batch, with one dtype and device."""
+
+    # A float64 copy has to know which roundings its data and its parameters may carry.
+    _rounds_to = FLOAT64
+    _given_dtypes: Any = None
 
     def __init__(
         self,
@@ -139,13 +146,28 @@ class Wrapper(Parametric):
         return d, x
 
     def _context(self, *data: Variable) -> AbstractContextManager[Context]:
-        return context_of(self._dtype, self._parameters.device, *data)
+        return context_of(self._dtype, self._parameters.device, *data, coarse=self._rounds_to)
 
     def _unrounded(self) -> dict[str, Variable]:
         return self._parameters.unrounded(self.arg_constraints)
 
     def _widened(self) -> Any:
-        return self  # its law widens the innermost distributions
+        own = {k: v for k, v in self._other_attributes().items() if k != "_parts"}
+        if self._dtype == FLOAT64 or any(True for _ in reachable(own)):
+            return self
+        parts = {name: digits.widened(self._part(name)) for name in self._parts}
+        if None in parts.values():
+            return self
+        wide = self._with_wide_parameters()
+        wide._parts, wide._rounds_to, wide._given_dtypes = parts, self._dtype, self._dtypes_given()
+        wide._parameters = _BesideParts(wide._parameters, parts).adopting(
+            FLOAT64, self._parameters.device
+        )
+        return wide
+
+    def _dtypes_given(self) -> list[np.dtype]:
+        """That of each parameter, in which plain numbers count as float64."""
+        return self._given_dtypes or [value.dtype for value in self._unrounded().values()]
 
     @property
     def params(self) -> dict[str, Variable]:
