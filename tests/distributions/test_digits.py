@@ -149,6 +149,7 @@ def test_wrappers_of_plain_numbers():
     shifted = TD(D.Poisson(3), T.Affine(1e9, 1))
     check(shifted.log_prob(1e9 + np.array([2, 2.5])), stats.poisson(3).logpmf([2, 2.5]))
     check(shifted.cdf(np.array(1e9 + 2.5)), stats.poisson(3).cdf(2))
+    check(shifted.log_interval_prob(1e9 + 1, 1e9 + 2), stats.poisson(3).logpmf(2))
     bins = D.Discretized(D.Logistic(1e8 + 0.3, 1))
     check(bins.log_prob(np.array(1e8)), np.log(np.diff(stats.logistic(0.3).cdf([-0.5, 0.5]))[0]))
 

@@ -99,8 +99,8 @@ def finish(
             return result
         missed, points = misses
         narrow = method(points)
-        found = (narrow if scores else d.log_prob(points)).array > -INF
-        return choose(xp.asarray(missed & found), narrow, result, d._dtype)
+        missed = xp.asarray(missed & ((narrow if scores else d.log_prob(points)).array > -INF))
+        return result if _arrays.surely(~missed) else choose(missed, narrow, result, d._dtype)
 
 
 def _method(name: str, method: Callable[..., Variable]) -> Callable[..., Variable]:

@@ -24,7 +24,7 @@ from chainprob.distributions._laws.law import (
 )
 from chainprob.distributions._laws.leaves import Density
 from chainprob.functions import as_dtype
-from chainprob.kernels import FLOAT64, INF, NAN, Expr, formula, ops
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, cast, formula, ops
 from chainprob.transforms import Transform
 
 
@@ -106,7 +106,8 @@ class Mapped(Law):
         nearest = xp.where(atom == atom, atom, xp.where(x - below <= above - x, below, above))
         with chainer.no_backprop_mode():
             # Atoms can crowd towards 0 more closely than their images tell apart.
-            nearest = xp.where(abs(self._image_of_zero() - y) < slack * abs(y), 0, nearest)
+            gap, is_rounded = abs(self._image_of_zero() - y), cast(y, self.context.coarse) == y
+            nearest = xp.where(gap < xp.where(is_rounded, slack, 1e-13) * abs(y), 0, nearest)
             image = self.forward(nearest).array
         miss = abs(source - nearest)
         close = (abs(image - y) <= slack * abs(y)) | (miss <= slack * abs(nearest))

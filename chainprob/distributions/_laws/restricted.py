@@ -104,9 +104,8 @@ class Restricted(Law):
             nearest = self.xp.asarray(self.xp.minimum(self.xp.maximum(at, least), most))
             if not surely(nearest == at):
                 # Plain numbers are exact, so beside them only the data can have been rounded.
-                is_close = cast(nearest, coarse) == (
-                    at if self.part._is_plain else cast(at, coarse)
-                )
+                is_plain = getattr(self.part, "_is_plain", False)
+                is_close = cast(nearest, coarse) == (at if is_plain else cast(at, coarse))
                 x = self.moved(x, self.xp.where(is_close, nearest, NAN))
         value, is_mass = self.base.score(x)
         operands = value, self.log_mass(), x, low, high
