@@ -3,9 +3,18 @@
 import numpy as np
 
 from chainprob.constraints import Constraint, Interval
+from chainprob.distributions._domains import Union
 from chainprob.distributions._pushforward import Image
 from chainprob.distributions.hidden_markov_model import _EmittedByAnyState
 from chainprob.transforms import Compose, Transform, supports, transform_to
+
+
+@transform_to.register
+def _(constraint: Union) -> Transform:
+    for member in constraint.members if not constraint.stacked else ():
+        if all(supports.covers(member, other) for other in constraint.members):
+            return transform_to(member)
+    return transform_to.dispatch(Constraint)(constraint)  # there may be gaps
 
 
 @transform_to.register

@@ -14,7 +14,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays, constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, quietly_on, surely
 from chainprob._cache import reachable
 from chainprob._distribution import Distribution
 from chainprob.constraints import Constraint, Interval
@@ -22,22 +22,26 @@ from chainprob.distributions._core.parameter_set import ParameterSet
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions._domains import varies
 from chainprob.distributions._foreign import adopted
-from chainprob.functions import node_for
+from chainprob.distributions._route import SATURATED, Route
+from chainprob.functions import choose, node_for, subtract
 from chainprob.kernels import INF, NAN, Expr, Shape, formula, frozen, ops
 from chainprob.transforms import (
     Abs,
+    Between,
     Compose,
-    ElementwiseTransform,
     Place,
+    Point,
     Transform,
     declared_support,
+    exact_log_prob_at,
     innermost,
     integers,
+    logit_cdf_at,
     negative,
     own_variables,
+    quantile_at,
     screened,
     supports,
-    with_log_det,
 )
 
 OWNER = "TransformedDistribution"
@@ -74,19 +78,35 @@ def _aligned(base: Any, chain: Compose, data: Variable | None) -> tuple[Any, Pla
 
 
 @formula
-def _back_inside(x: Expr, y: Expr, low: Expr, high: Expr, y_low: Expr, y_high: Expr) -> Expr:
-    on_bound = (y == y_low) | (y == y_high)
-    return ops.where(on_bound, ops.clip(x, low, high), supports.strictly_within(x, low, high))
-
-
-_back_inside.partials(lambda x, y, low, high, y_low, y_high: (1, 0, 0, 0, 0, 0))
-
-
-@formula
 def _transformed_log_prob(base: Expr, log_det: Expr, outside: Expr) -> Expr:
     value = (base + log_det) * ops.where(outside == outside, 1, NAN)
     never = (outside != 0) | (base == -INF) | (log_det == -INF) | (value == -INF)
     return ops.rarely(never & (base == base) & (outside == outside), -INF, value)
+
+
+@formula
+def _unless_nan(x: Expr, score: Expr) -> Expr:
+    return x * ops.where(score == score, 1, NAN)
+
+
+@formula
+def _error_at_level(q: Expr) -> Expr:
+    return ops.where((q == 0) | (q == 1), 0, NAN)
+
+
+@formula
+def _signed_logit(q: Expr, sign: Expr) -> Expr:
+    return sign * ops.logit(q)
+
+
+@formula
+def _tail_of_logit(logit: Expr, sign: Expr) -> Expr:
+    return ops.sigmoid(sign * logit)
+
+
+@formula
+def _log_tail_of_logit(logit: Expr, sign: Expr) -> Expr:
+    return -ops.softplus(-sign * logit)
 
 
 @formula
@@ -133,11 +153,8 @@ _ENDS = {
 }
 
 
-class Pushforward:
-    """A base and its transforms as they stand now. It is made anew for every call.
-
-    ``supports[k]`` holds the values that enter transform ``k``, and the last one those that leave.
-    """
+class Pushforward(Route):
+    """A base and its transforms as they stand now. It is made anew for every call."""
 
     def __init__(
         self, base: Any, chain: Compose, counts: bool = False, data: Variable | None = None
@@ -149,9 +166,9 @@ class Pushforward:
         self.discrete = self.supports[0].discrete
         self.known: list[bool] = []  # whether each image is exact, or only the codomain
         self.ranks = [len(base.event_shape)]
-        for part in self.parts:
+        for k, part in enumerate(self.parts):
             support = supports.hull(self.supports[-1])
-            image = part._image(support, self.place)
+            image = self._exact_image(k, part._image(support, self.place))
             self.known.append(image is not None and support is self.supports[-1])
             self.supports.append(image or supports.of_elements(part.codomain))
             self.ranks.append(self.ranks[-1] + part._ranks[1] - part._ranks[0])
@@ -184,49 +201,6 @@ class Pushforward:
         )
         return (Place(np.dtype(np.float32), self.place.device) if widens else self.place).put(data)
 
-    def _bounds(self, k: int) -> list[Variable]:
-        return [self.place.put(bound) for bound in (self.supports[k].low, self.supports[k].high)]
-
-    def is_bounded(self, k: int) -> bool:
-        support = self.supports[k]
-        return isinstance(support, Interval) and not supports.is_unbounded(support)
-
-    def _narrows(self, k: int) -> bool:
-        """Whether transform ``k`` meets bounds that it does not know, and could round past them."""
-        part = self.parts[k]
-        if self.discrete or part._only_rearranges or not self.is_bounded(k):
-            return False
-        fills = supports.covers(self.supports[k], part.domain)
-        return self.known[k] and not fills and isinstance(self.supports[k + 1], Interval)
-
-    def _inside(self, x: Variable, k: int) -> Variable:
-        if self.discrete or not self.is_bounded(k):
-            return x
-        return node_for(supports.strictly_within).over([x, *self._bounds(k)])
-
-    def push(self, x: Variable, scored: bool) -> tuple[Variable, Variable | None]:
-        """Map a draw of the base, and if asked sum the log-determinants on the way."""
-        x, total = self.place.put(x), None
-        if self.parts and self.is_bounded(0) and not supports.is_unbounded(self.parts[0].domain):
-            x = self._inside(x, 0)
-        for k, part in enumerate(self.parts):
-            if scored:
-                x, log_det = part.forward_and_log_det(x)
-                total = self._add(total, log_det, x, k + 1, part._ranks[1])
-            else:
-                x = part.forward(x)
-            if self._narrows(k) or not isinstance(part, ElementwiseTransform):
-                x = self._inside(x, k + 1)
-        return x, total
-
-    def _add(self, total: Any, log_det: Variable, x: Variable, k: int, ndim: int) -> Variable:
-        return with_log_det(total, log_det, x.shape[: x.ndim - ndim], self.ranks[k] - ndim)
-
-    def _back(self, x: Variable, y: Variable, k: int) -> Variable:
-        if not self._narrows(k):
-            return x
-        return node_for(_back_inside).over([x, y, *self._bounds(k), *self._bounds(k + 1)])
-
     def _whole(self, x: Variable, y: Variable) -> Variable:
         """Undo the rounding of an inverse that should have given a whole number."""
         if not self.discrete or self.chain._ranks != (0, 0):
@@ -254,24 +228,88 @@ class Pushforward:
         operands = [self.place.put(v) if isinstance(v, int) else v for v in (log_det, mask)]
         return node_for(_transformed_log_prob).over([base, *operands], batch, 0, self.place.dtype)
 
-    def log_prob(self, data: Variable, batch: Shape, count: int | None = None) -> Variable:
+    def log_prob(
+        self, data: Any, batch: Shape = (), count: int | None = None, exact: bool = True
+    ) -> Variable:
         """The density of the base under the first ``count`` transforms."""
-        y, total, masks = data, None, []
+        y: Any = data
+        total, masks, on_bound = None, list[Any](), list[Any]()
+
+        def result(log_prob: Variable, *more: Any) -> Variable:
+            value = self.combine(log_prob, total, [*masks, *more], batch)
+            for edge in on_bound:  # such data has no free coordinate, and needs none
+                value = choose(edge, self.log_prob(data, batch, count, False), value, value.dtype)
+            return value
+
         for k in reversed(range(len(self.parts) if count is None else count)):
-            part = self.parts[k]
-            allowed = part.codomain if self.discrete else self.supports[k + 1]
-            y, outside = screened(y, allowed, self.ranks[k + 1], part, self.place.dtype)
-            masks.append(outside)
-            if not part.bijective:
-                return self.combine(self._folded(y, k), total, masks, batch)
-            if self.discrete:
+            part, is_point = self.parts[k], isinstance(y, Point)
+            if not is_point:
+                allowed = part.codomain if self.discrete else self.supports[k + 1]
+                y, outside = screened(y, allowed, self.ranks[k + 1], part, self.place.dtype)
+                masks.append(outside)
+            if exact and (carried := self._carry(y, k + 1, k, total, True)):
+                on_bound += [] if is_point else self._on_bound(y, carried[0], k + 1)
+                y, total = carried
+            elif is_point:
+                rest = functools.partial(self.log_prob, count=k + 1)
+                return result(y.log_prob_by(rest, self.ranks[k + 1]))
+            elif not part.bijective:
+                return result(self._folded(y, k))
+            elif self.discrete:
                 y = part.inverse(y)
-                continue
-            x, log_det = part.inverse_and_log_det(y)
-            total = self._add(total, log_det, x, k, part._ranks[0])
-            y = self._back(x, y, k)
-        log_prob, outside = self._base_log_prob(self._whole(y, data))
-        return self.combine(log_prob, total, [*masks, outside], batch)
+            else:
+                x, log_det = part.inverse_and_log_det(y)
+                total = self._add(total, log_det, x, k, part._ranks[0])
+                x = self._back(x, y, k)
+                if doubted := self._doubted(x, y, k):
+                    rest = functools.partial(self.log_prob, count=k, exact=exact)
+                    return result(doubted.checked(rest, self.ranks[k]))
+                y = x
+        if isinstance(y, Point):
+            return result(self._base_log_prob_at(y, all(self.known[:count])))
+        return result(*self._base_log_prob(self._whole(y, data)))
+
+    def _base_log_prob_at(self, point: Point, belongs: bool) -> Variable:
+        """With ``belongs``, only rounding can have left the point outside the support."""
+        value = exact_log_prob_at(self.base, point)
+        if value is None:
+            value = point.log_prob_by(functools.partial(self.log_prob, count=0), self.ranks[0])
+        if not (belongs and isinstance(point, Between) and self.is_bounded(0)):
+            return value
+        if point.spans(self.supports[0]) or (value.xp is np and surely(abs(value.array) < INF)):
+            return value
+        point, log_det = point.within(self.supports[0], True)
+        return self._add(self._base_log_prob_at(point, False), log_det, point, 0, 0)
+
+    def _on_bound(self, y: Variable, point: Any, k: int) -> list[Any]:
+        """A mask of the events that touch a closed bound of their support, if there may be any."""
+        support = self.supports[k]
+        if not isinstance(point, Between) or getattr(support, "closed", "") == "neither":
+            return []
+        with quietly_on(point.free.array) as xp:
+            if isinstance(support, Interval):
+                low, high = (bound.array for bound in self._bounds(k))
+                off = supports.all_over((y.array != low) & (y.array != high), self.ranks[k])
+            else:
+                off = supports.all_over(abs(point.free.array) != INF, self.ranks[k - 1])
+            return [] if surely(off) else [xp.asarray(~off)]
+
+    def draw_as_value(self, x: Variable) -> Variable:
+        """A rounded draw of the base, moved off any bound that a map would make infinite.
+
+        It is NaN if it has saturated where the base piles up mass, which such a map would show.
+        """
+        x = self.place.put(x)
+        if self.parts and not supports.is_unbounded(self.parts[0].domain):
+            x = self._inside(x, 0)
+        point = self.rounded(x, 0) if self.last_to_magnify >= 0 else None
+        if point is None or point.drift(x, SATURATED) is None:
+            return x
+        with chainer.no_backprop_mode():
+            score = point.checked(
+                functools.partial(self.log_prob, count=0), self.ranks[0], least=SATURATED
+            ).array
+        return node_for(_unless_nan).over([x, score.reshape(score.shape + (1,) * self.ranks[0])])
 
     def _folded(self, y: Variable, k: int) -> Variable:
         part = self.parts[k]
@@ -301,25 +339,71 @@ class Pushforward:
             return rising() if sign > 0 else falling()
         return node_for(_by_sign).over([self.place.put(sign), rising(), falling()])
 
+    def _base_tail(self, method: str, sign: Any, count: int, data: Any) -> Variable:
+        """The base's tail, or where the chain falls its other one, back through ``count`` maps."""
+        x: Any = data
+        is_log = method.startswith("log")
+
+        def checked(point: Point, count: int) -> Variable:
+            rest = functools.partial(self._base_tail, method, sign, count)
+            return point.checked(rest, 0, unit=int(is_log))
+
+        for k in reversed(range(count)):
+            if carried := self._carry(x, k + 1, k, None, False):
+                x = carried[0]
+            elif isinstance(x, Point):
+                return checked(x, k + 1)
+            else:
+                y, x = x, self._back(self.parts[k].inverse(x), x, k)
+                if doubted := self._doubted(x, y, k):
+                    return checked(doubted, k)
+        if isinstance(x, Point):
+            if (logit := logit_cdf_at(self.base, x)) is None:
+                return checked(x, 0)
+            side = self.place.put(sign if method.endswith("cdf") else -sign)
+            return node_for(_log_tail_of_logit if is_log else _tail_of_logit).over([logit, side])
+        base = adopted(self.base)
+        return self._either_way(
+            sign, lambda: getattr(base, method)(x), lambda: getattr(base, _OPPOSITE[method])(x)
+        )
+
+    def reads(self, point: Any) -> bool:
+        """Whether a Point from outside is sure to lie in the last support, and in its dtype."""
+        last = supports.of_elements(self.supports[-1])
+        if self.discrete or not isinstance(point, Point) or not all(self.known):
+            return False
+        if not isinstance(point, Between):
+            return True
+        fits = point.free.dtype == self.place.dtype
+        return fits and isinstance(last, Interval) and point.spans(last)
+
+    def logit_cdf(self, point: Point) -> Variable:
+        sign, names = self.monotone_sign("cdf"), ("log_cdf", "log_survival_function")
+        tails = [self._base_tail(name, sign, len(self.parts), point) for name in names]
+        return node_for(subtract).over(tails)
+
     def tail(self, method: str, y: Variable, batch: Shape) -> Variable:
         sign, last = self.monotone_sign(method), self.supports[-1]
         x, outside = screened(y, Interval(last.low, last.high, "neither"), 0)
-        for k in reversed(range(len(self.parts))):
-            x = self._back(self.parts[k].inverse(x), x, k)
-        base = adopted(self.base)
-        value = self._either_way(
-            sign, lambda: getattr(base, method)(x), lambda: getattr(base, _OPPOSITE[method])(x)
-        )
+        value = self._base_tail(method, sign, len(self.parts), x)
         rest = [self.place.put(v) for v in (0 if outside is None else outside, last.high)]
         ends = map(self.place.put, _ENDS[method])
         return node_for(_tail).over([value, y, *rest, *ends], batch, 0, self.place.dtype)
 
     def quantile(self, q: Variable) -> Variable:
         sign, base = self.monotone_sign("icdf"), adopted(self.base)
-        x = self._either_way(
-            sign, lambda: base.icdf(q), lambda: base.icdf(node_for(_complement).over([q]))
-        )
-        return self.place.put(self.chain.forward(self.read(x)))
+        magnifies, x = self.last_to_magnify >= 0, None
+        if magnifies or not (isinstance(sign, int) and sign > 0):
+            x = quantile_at(self.base, node_for(_signed_logit).over([q, self.place.put(sign)]))
+        if x is None:
+            x = self._either_way(
+                sign, lambda: base.icdf(q), lambda: base.icdf(node_for(_complement).over([q]))
+            )
+            x = self.read(x)
+            if magnifies and (point := self.rounded(x, 0)):
+                point.error = node_for(_error_at_level).over([q]).array
+                return self.place.put(self._push_rounded(point, False, 0, None, False)[0])
+        return self.place.put(self.push(x, False, inside=False)[0])
 
     def domain(self, test: Callable[[Any], Any] | None) -> Constraint:
         if (all(self.known) and not (self.discrete or test)) or not self.chain.bijective:

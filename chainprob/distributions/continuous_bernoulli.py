@@ -4,6 +4,7 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar, log_tail
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.kernels import Expr, in_float64, log1p_over_x, log_exprel, log_exprel_slope, ops
@@ -49,6 +50,13 @@ class ContinuousBernoulli(Scalar):
     def _falling(self: Traced) -> Expr:
         """The logit of this distribution or its mirror image, whichever decreases."""
         return ops.where(self.logit > 0, -self.logit, self.logit)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.smooth(self)
+
+    def _is_smooth(self: Traced, u: Expr) -> bool:
+        return True
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

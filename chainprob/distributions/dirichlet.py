@@ -15,6 +15,7 @@ from chainprob.distributions._bases.concentrations import Concentrations, total_
 from chainprob.distributions._bases.gamma import slope_by_shape
 from chainprob.distributions._bases.multivariate import check_comparable
 from chainprob.distributions._bases.vectors import column, penalised, penalty_unless, total_if
+from chainprob.distributions._core.free_laws import log_gamma_log_density
 from chainprob.functions import node_for, sum_last, without_slope_at_zero
 from chainprob.kernels import (
     FLOAT64,
@@ -32,6 +33,7 @@ from chainprob.kernels import (
     ops,
     run,
 )
+from chainprob.transforms import Point, Shares
 
 
 def _row_facts(x: Expr, alpha: Expr, tolerance: Expr) -> tuple[Expr, Expr]:
@@ -63,6 +65,13 @@ def _dirichlet_log_prob(
 ) -> Expr:
     shared = part * (log_factorial_excess(total) - ops.log(total) + total * slack)
     return penalised(_term(alpha, x, total, frozen(shared)), penalty, total)
+
+
+@formula(float64=True)
+def _log_shares_log_prob(alpha: Expr, log_x: Expr, total: Expr, part: Expr) -> Expr:
+    log_total = ops.log(total)
+    whole = log_total - log_factorial_excess(total)
+    return log_gamma_log_density(alpha, log_total + log_x) - part * whole
 
 
 @formula(float64=True)
@@ -140,6 +149,15 @@ class Dirichlet(Concentrations):
         rows = slack, d._class_share(), penalty
         total = d._each(_dirichlet_log_prob, d.alpha, x, total_of(d.alpha), *rows, summed=1)
         return without_slope_at_zero(total)
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        if not isinstance(point, Shares):
+            return None
+        operands = self.alpha, point.free, total_of(self.alpha), self._class_share()
+        return without_slope_at_zero(self._each(_log_shares_log_prob, *operands, summed=1))
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point:
+        return Shares(self._log_shares(*self._noise_for(sample_shape, rng)), self._parameters.dtype)
 
     @property
     def mean(self) -> Variable:

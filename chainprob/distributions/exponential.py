@@ -4,6 +4,7 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import EULER, Expr, exp_excess, ops, precise_log_ratio
@@ -25,6 +26,13 @@ class Exponential(Scalar):
 
     def __init__(self, lam: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__({"lam": lam}, validate_args)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.LOG_EXPONENTIAL.shifted(-ops.log(self.lam))
+
+    def _is_smooth(self: Traced, u: Expr) -> bool:
+        return True
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

@@ -37,6 +37,8 @@ class FisherSnedecor(BetaBase):
     def _b(self: Traced) -> Expr:
         return 0.5 * self.df2
 
+    _free_shift = property(lambda self: ops.log_ratio(self.df2, self.df1))
+
     def _to_logit(self: Traced, x: Expr) -> Expr:
         return ops.log_ratio(x, self.df2 / self.df1)
 

@@ -3,9 +3,10 @@
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import INF, Expr, log1p_over_x, log_exprel, ops
+from chainprob.kernels import INF, Expr, log1p_over_x, log_exprel, log_softplus_log_slope, ops
 
 
 class GeneralizedPareto(Scalar):
@@ -50,7 +51,30 @@ class GeneralizedPareto(Scalar):
         u = ops.maximum(self.concentration * z, -1)  # rounding can pass the end
         far = ops.log_ratio(x - self.loc, self.scale) + ops.log(self.concentration)
         overflowed = ops.where(self.concentration > 0, far / self.concentration, INF)
-        return ops.rarely(~(u < INF), overflowed, z * log1p_over_x(u))
+        # The slope of log1p_over_x underflows long before its argument overflows.
+        far = ops.where(u < INF, ops.log1p(u) / self.concentration, overflowed)
+        return ops.rarely(~(u < 1e6), far, z * log1p_over_x(u))
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        xi = self.concentration
+
+        def log_hazard(v: Expr) -> Expr:  # of z = exp(v)
+            far = ops.log(ops.softplus(v + ops.log(xi)) / xi)
+            stretched = ops.times(xi, ops.exp(v))
+            return ops.where(stretched > 1, far, v + ops.log(log1p_over_x(stretched)))
+
+        unbounded = free_laws.LOG_EXPONENTIAL.pulled_back(
+            log_hazard,
+            lambda h: h + log_exprel(xi * ops.exp(h)),
+            lambda v: log_softplus_log_slope(v + ops.log(xi)),
+        )
+        bounded = free_laws.logit_beta_one(-1 / xi)
+        return free_laws.either(xi < 0, bounded, unbounded.shifted(ops.log(self.scale)))
+
+    def _is_smooth(self: Traced, u: Expr) -> Expr:
+        xi = self.concentration
+        return ((xi < 0) & (u < 3)) | ((xi >= 0) & (u + ops.log(xi) < ops.log(self.scale) + 10))
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

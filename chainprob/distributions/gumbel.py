@@ -4,6 +4,7 @@ import math
 
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.location_scale import LocationScale
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused_kl
 from chainprob.kernels import EULER, INF, Expr, in_float64, log_cdf_from_hazard, ops
 
@@ -20,6 +21,7 @@ class Gumbel(LocationScale):
     _standard_mean = EULER
     _standard_stddev = math.pi / math.sqrt(6)
     _standard_entropy = 1 + EULER
+    _standard_law = free_laws.LOG_EXPONENTIAL.mirrored()
 
     def _standard_log_density(self: Traced, z: Expr) -> Expr:
         return ops.where(z == -INF, z, -z - ops.exp(-z))

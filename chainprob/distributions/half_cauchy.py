@@ -1,15 +1,40 @@
 """The half-Cauchy distribution."""
 
 import math
+from typing import Any
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.cauchy import cotangent_of_share, divergence, log_upper_tail
 from chainprob.kernels import INF, NAN, Expr, log1p_square, ops
+from chainprob.transforms import log_sigmoid_slope
+
+
+def _odd(near_zero: Any) -> Any:
+    """An odd function, from its values at and below 0."""
+    return lambda x: ops.where(x > 0, -1, 1) * near_zero(ops.where(x > 0, -x, x))
+
+
+def _logit_cdf_at_log(v: Expr) -> Expr:
+    below = ops.logit(2 / math.pi * ops.atan(ops.exp(v)))
+    return ops.rarely(v < -40, v + math.log(2 / math.pi), below)
+
+
+def _log_quantile(logit: Expr) -> Expr:
+    v = -ops.log(cotangent_of_share(0.5 * ops.sigmoid(logit)))
+    return ops.rarely(logit < -40, logit - math.log(2 / math.pi), v)
+
+
+_LOG_SIZE = free_laws.Law(
+    lambda v: 0.5 * log_sigmoid_slope(2 * v) + math.log(2 / math.pi),
+    _odd(_logit_cdf_at_log),
+    _odd(_log_quantile),
+)
 
 
 class HalfCauchy(Scalar):
@@ -28,6 +53,13 @@ class HalfCauchy(Scalar):
 
     def __init__(self, scale: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__({"scale": scale}, validate_args)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return _LOG_SIZE.shifted(ops.log(self.scale))
+
+    def _is_smooth(self: Traced, u: Expr) -> Expr:
+        return u < ops.log(self.scale) + 10
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

@@ -9,9 +9,40 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import Expr, Shape, erf, exp_excess, normal_density, ops, precise_log_ratio
+from chainprob.kernels import (
+    Expr,
+    Shape,
+    erf,
+    exp_excess,
+    ndtri_of_logit,
+    normal_density,
+    ops,
+    precise_log_ratio,
+)
+
+_LOG_PEAK = 0.5 * math.log(2 / math.pi)
+
+
+def _logit_cdf_at_log(v: Expr) -> Expr:
+    z = ops.exp(v)
+    below = ops.rarely(v < -20, v + _LOG_PEAK, ops.log(erf(z * math.sqrt(0.5))))
+    return below - (math.log(2) + ops.log_ndtr(-z))
+
+
+def _log_quantile(logit: Expr) -> Expr:
+    z = ndtri_of_logit(ops.softplus(logit + math.log(2)))
+    # One Newton step restores the digits of a small z.
+    polished = z + (ops.sigmoid(logit) - erf(z * math.sqrt(0.5))) / (2 * normal_density(z))
+    small = ops.rarely(logit < -20, -ops.softplus(-logit) - _LOG_PEAK, ops.log(polished))
+    return ops.where(logit < -1, small, ops.log(z))
+
+
+_LOG_SIZE = free_laws.Law(
+    lambda v: v - 0.5 * ops.exp(2 * v) + _LOG_PEAK, _logit_cdf_at_log, _log_quantile
+)
 
 
 class HalfNormal(Scalar):
@@ -31,6 +62,13 @@ class HalfNormal(Scalar):
 
     def __init__(self, scale: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__({"scale": scale}, validate_args)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return _LOG_SIZE.shifted(ops.log(self.scale))
+
+    def _is_smooth(self: Traced, u: Expr) -> bool:
+        return True
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

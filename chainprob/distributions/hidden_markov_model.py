@@ -22,6 +22,7 @@ from chainprob.distributions._core.parametric import Parametric, parameter
 from chainprob.distributions.categorical import Categorical
 from chainprob.functions import as_dtype, at_step, hmm, kept_where, log_softmax, node_for, plus
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, formula, ops
+from chainprob.transforms import Point, draw_point, exact_log_prob_at
 
 
 class BestPath(NamedTuple):
@@ -143,6 +144,17 @@ class HiddenMarkovModel(SequenceModel):
         inputs = d.initial_logit, d.transition_logit, d._evidence(data)
         return self._to_batch(hmm.HiddenMarkovLogProb().apply(inputs)[0])
 
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        lifted = point.with_batch_axis(len(self._observation_shape))
+        if (evidence := exact_log_prob_at(self.emission, lifted)) is None:
+            return None
+        inputs = (
+            self.initial_logit,
+            self.transition_logit,
+            as_dtype(evidence, self._parameters.dtype),
+        )
+        return self._to_batch(hmm.HiddenMarkovLogProb().apply(inputs)[0])
+
     def _filtered(self, method: str, evidence: Variable) -> Variable:
         """Float64 logits of each state, given the steps up to it."""
         # In float64, so that a long float16 sequence does not overflow and look impossible.
@@ -256,22 +268,36 @@ class HiddenMarkovModel(SequenceModel):
         parts = d._flat(d.emission.variance), mean, d._average(log_p, mean)[..., None]
         return d._as_moment(d._average(log_p, node_for(_state_spread).over(parts)))
 
+    def _emitted(self, shape: Shape, rng: Any, sampler: Any) -> tuple[Any, Any]:
+        """What ``sampler`` draws in every state, and a function that keeps the draws of a path."""
+        d, k = self._aligned(), self.initial_logit.shape[-1]
+        with chainer.no_backprop_mode():
+            path = d._draw_states(
+                d._prior(), shape + self._batch_shape, Noise(d._parameters.device, rng)
+            )
+            # Drawing from every state, and keeping one, asks nothing of the emission but samples.
+            every = indexable(d.emission).expand((*self._batch_shape, self._steps, k))
+            draws = sampler(every, shape, rng)
+
+        def on_path(each: Variable) -> Variable:
+            own = each.shape[path.ndim + 1 :]
+            with quietly_on(path) as xp:
+                state = path.reshape(path.size)
+                x = each.array.reshape(path.size, k, math.prod(own))[xp.arange(path.size), state]
+                undefined = xp.full((), NAN if x.dtype.kind == "f" else -1).astype(x.dtype)
+                x = xp.where(state[:, None] < 0, undefined, x)
+            return Variable(x.reshape(path.shape + own), requires_grad=False)
+
+        return draws, on_path
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
+        points, on_path = self._emitted(sample_shape, rng, draw_point)
+        return points and points.rearranged(on_path)
+
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         """Draw ``n`` sequences. They carry no gradient, because the states are discrete."""
-        d, own = self._aligned(), self._observation_shape
-        shape = _arrays.as_shape(n, "n") + self._batch_shape
-        with chainer.no_backprop_mode():
-            path = d._draw_states(d._prior(), shape, Noise(d._parameters.device, rng))
-            # Drawing from every state, and keeping one, asks nothing of the emission but samples.
-            k = d.initial_logit.shape[-1]
-            every = indexable(d.emission).expand((*self._batch_shape, self._steps, k))
-            draws = draw(every, shape[:1], rng).array.reshape(path.size, k, math.prod(own))
-        with quietly_on(path) as xp:
-            state = path.reshape(path.size)
-            x = draws[xp.arange(path.size), state]
-            undefined = xp.full((), NAN if x.dtype.kind == "f" else -1).astype(x.dtype)
-            x = xp.where(state[:, None] < 0, undefined, x)
-        return Variable(x.reshape(path.shape + own), requires_grad=False)
+        draws, on_path = self._emitted(_arrays.as_shape(n, "n"), rng, draw)
+        return on_path(draws)
 
 
 class _EmittedByAnyState(constraints.Constraint):

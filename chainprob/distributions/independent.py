@@ -19,6 +19,7 @@ from chainprob._kl import kl_divergence, register_kl
 from chainprob.distributions._core.digits import widened
 from chainprob.functions import joint_log, node_for, safe_exp, safe_log, sum_last
 from chainprob.kernels import Expr, Shape, formula, ops
+from chainprob.transforms import Point, draw_point, exact_log_prob_at
 
 
 def _forwarded(name: str) -> Any:
@@ -132,6 +133,13 @@ class Independent(Distribution):
         if type(self).log_prob is not Independent.log_prob:
             return super()._summed_log_prob(x, ndim)
         return self._joint_log_prob(x, self._ndims + ndim)
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        parts = exact_log_prob_at(self.distribution, point)
+        return None if parts is None else joint_log(parts, self._ndims)
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
+        return draw_point(self.distribution, sample_shape, rng)
 
     def prob(self, x: ArrayLike) -> Variable:
         """The product of the parts' ``prob``."""

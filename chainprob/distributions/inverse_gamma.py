@@ -8,6 +8,7 @@ from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._bases.gamma import slope_by_shape
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.functions import log_of_draw
@@ -46,6 +47,10 @@ class InverseGamma(Scalar):
         self, k: ArrayLike, scale: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
         super().__init__({"k": k, "scale": scale}, validate_args)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.log_gamma(self.k).mirrored().shifted(ops.log(self.scale))
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
@@ -95,6 +100,14 @@ class InverseGamma(Scalar):
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         return self._from_noise(*noise.boosted_gamma(self.k.array, shape))
+
+    @fused
+    def _free_from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
+        t = log_gamma_draw(self.k, log_of_draw(self.k, boosted, uniform))
+        return ops.finite(ops.log(self.scale) - t)
+
+    def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
+        return self._free_from_noise(*noise.boosted_gamma(self.k.array, shape))
 
 
 @register_kl(InverseGamma, InverseGamma)

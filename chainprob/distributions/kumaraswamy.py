@@ -4,6 +4,7 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob.distributions._bases.gamma import log_relative_square
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import Expr, in_float64, log_cdf_from_hazard, log_exprel, ops
@@ -26,6 +27,12 @@ class Kumaraswamy(Scalar):
 
     def __init__(self, a: ArrayLike, b: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__({"a": a, "b": b}, validate_args)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        # x ** a is Beta(1, b), and a power of x shifts log(-log(x)).
+        of_power = free_laws.logit_beta_one(self.b).mirrored().as_logit()
+        return of_power.shifted(-ops.log(self.a)).as_log_hazard().mirrored()
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

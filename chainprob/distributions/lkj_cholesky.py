@@ -6,6 +6,8 @@ Beta(b, i / 2), with ``b = concentration + (dim - 1 - i) / 2``.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from chainer import Variable
 
@@ -22,8 +24,9 @@ from chainprob.distributions._bases.multivariate import (
 )
 from chainprob.distributions._core.parametric import parameter
 from chainprob.functions import algebra as la
-from chainprob.functions import as_dtype, node_for, replaced
-from chainprob.kernels import NAN, Expr, Formula, Shape, formula, ops
+from chainprob.functions import as_dtype, log_standard_gamma, node_for, replaced
+from chainprob.kernels import NAN, Expr, Formula, Shape, formula, log_sech_squared, ops
+from chainprob.transforms import CorrCholesky, Point, is_made_by
 
 
 def _log_peak(b: Expr, row: Expr) -> Expr:
@@ -38,6 +41,11 @@ def _row_log_peak(b: Expr, row: Expr) -> Expr:
 @formula
 def _row_log_prob(diagonal: Expr, b: Expr, row: Expr) -> Expr:
     return ops.where(row == 0, 0, 2 * (b - 1) * ops.log(diagonal))
+
+
+@formula
+def _free_log_prob(free: Expr, c: Expr) -> Expr:
+    return c * log_sech_squared(free)
 
 
 @formula(float64=True)
@@ -148,6 +156,27 @@ class LKJCholesky(Multivariate):
         lengths = la.with_axis(la.each(la.square, rows, summed=1), 0)
         operands = rows, lengths, la.identity_like(rows), checked.gate(2)
         return node_for(_unit_rows).over(operands, dtype=checked.dtype)
+
+    def _by_entry(self, checked: CheckedParameters) -> Variable:
+        """For each free coordinate, the ``c`` with which its ``tanh`` is ``2 Beta(c, c) - 1``."""
+        column = checked.constant(lambda xp: xp.asarray(np.tril_indices(self._dim, -1)[1]))
+        return la.with_axis(checked["concentration"], 0) + (self._dim - 2 - column) * 0.5
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        if not is_made_by(point, CorrCholesky):
+            return None
+        checked = CheckedParameters(self)
+        free = as_dtype(point.free, checked.working)
+        value = la.each(_free_log_prob, free, self._by_entry(checked), summed=1)
+        return checked.log_prob(
+            value + la.each(_row_log_peak, *self._by_row(checked), summed=1), True, None
+        )
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point:
+        checked, (shape, noise) = CheckedParameters(self), self._noise_for(sample_shape, rng)
+        c = self._by_entry(checked)
+        first, second = (log_standard_gamma(c, shape + c.shape[-1:], noise) for _ in range(2))
+        return Point(CorrCholesky(), checked.result((first - second) * 0.5, 1))
 
     def _moment(self, rule: Formula) -> Variable:
         checked = CheckedParameters(self)

@@ -9,6 +9,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import (
@@ -48,6 +49,10 @@ class LogNormal(Scalar):
 
     def _standardise(self: Traced, x: Expr) -> Expr:
         return (ops.log(x) - self.mu) / self.sigma
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.NORMAL.scaled(self.sigma).shifted(self.mu)
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
@@ -94,6 +99,13 @@ class LogNormal(Scalar):
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         return self._from_noise(noise.normal(shape, self._parameters.dtype))
+
+    @fused
+    def _free_from_noise(self: Traced, noise: Expr) -> Expr:
+        return ops.finite(self.mu + self.sigma * noise)
+
+    def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
+        return self._free_from_noise(noise.normal(shape, self._parameters.dtype))
 
 
 @register_kl(LogNormal, LogNormal)

@@ -3,6 +3,7 @@
 import math
 
 from chainprob.distributions._bases.location_scale import LocationScale
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced
 from chainprob.kernels import Expr, ops
 
@@ -18,6 +19,7 @@ class Logistic(LocationScale):
 
     _standard_stddev = math.pi / math.sqrt(3)
     _standard_entropy = 2
+    _standard_law = free_laws.LOGISTIC
 
     def _standard_log_density(self: Traced, z: Expr) -> Expr:
         return -abs(z) - 2 * ops.softplus(-abs(z))

@@ -17,7 +17,7 @@ from chainprob.distributions.independent import Independent
 from chainprob.distributions.normal import Normal
 from chainprob.distributions.transformed_distribution import TransformedDistribution
 from chainprob.kernels import Shape
-from chainprob.transforms import StickBreaking
+from chainprob.transforms import Point, StickBreaking, carried
 
 
 class LogisticNormal(OverClasses):
@@ -72,6 +72,13 @@ class LogisticNormal(OverClasses):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._read_points(x)
         return d._transformed().log_prob(x)
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        free = carried(StickBreaking().inv, point, False)
+        return None if free is None else self._normal().log_prob(free[0])
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point:
+        return StickBreaking()._point(self._normal().sample(sample_shape, rng))
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         normal = Normal(self.loc, self.scale, validate_args=False)

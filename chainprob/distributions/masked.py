@@ -22,6 +22,7 @@ from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions.independent import Independent
 from chainprob.functions import kept_where, node_for
 from chainprob.kernels import Expr, Shape, formula, ops
+from chainprob.transforms import Point, draw_point, exact_log_prob_at, quantile_at
 
 
 @formula(mask=constraints.binary)
@@ -133,6 +134,19 @@ class Masked(Wrapper):
 
     def log_prob(self, x: ArrayLike) -> Variable:
         return self._where_kept("log_prob", x, 0)
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        value = exact_log_prob_at(self._part("base"), point)
+        if value is None:
+            return None
+        operands = value, self.mask.array, point.log_det(len(self.event_shape))
+        return node_for(_mask).over(operands, self._batch_shape)
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
+        return draw_point(self._spread("base"), sample_shape, rng)
+
+    def _quantile_at(self, logit: Variable) -> Variable | Point | None:
+        return quantile_at(self._spread("base"), logit)
 
     def _law(self, context: Context) -> Law:
         """That of the base, with a note for the outermost wrapper of what to leave out."""

@@ -14,6 +14,7 @@ from chainprob._chainer_internals import new_variable
 from chainprob.distributions._domains import Union, varies
 from chainprob.distributions._wrappers.mixture import MixtureBase, as_mixing, flat_moment
 from chainprob.distributions.categorical import Categorical
+from chainprob.transforms import Point
 
 
 class MixtureSameFamily(MixtureBase):
@@ -84,6 +85,9 @@ class MixtureSameFamily(MixtureBase):
         if x.requires_grad:
             return F.reshape(x, shape)
         return new_variable(x.array.reshape(shape), False)
+
+    def _lifted_point(self, point: Point) -> Point:
+        return point.with_batch_axis(len(self.event_shape))
 
     def _stacked(self, values: Sequence[Variable]) -> Variable:
         return values[0]

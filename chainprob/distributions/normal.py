@@ -8,8 +8,9 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
+from chainprob.distributions._bases.at_points import AtPoints
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import (
-    ElementwiseDistribution,
     Traced,
     fused,
     fused_kl,
@@ -25,7 +26,7 @@ def _over(slope: Expr, scale: Expr) -> Expr:
     return ops.rarely(ops.isinf(reciprocal), slope / scale, slope * reciprocal)
 
 
-class Normal(ElementwiseDistribution):
+class Normal(AtPoints):
     r"""The normal distribution.
 
     .. math:: p(x) = \frac{1}{\sigma\sqrt{2\pi}} \exp\left(-\frac{(x - \mu)^2}{2\sigma^2}\right)
@@ -75,6 +76,10 @@ class Normal(ElementwiseDistribution):
 
     def _per_scale(self: Traced, slope: Expr) -> Expr:
         return _over(slope, self.scale) if "scale" in self.given else self._in_scales(slope)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.NORMAL.scaled(self.scale).shifted(self.loc)
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

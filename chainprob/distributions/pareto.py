@@ -4,6 +4,7 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import INF, Expr, exp_excess, ops, precise_log_ratio
@@ -31,6 +32,13 @@ class Pareto(Scalar):
     @property
     def domain(self) -> constraints.Interval:
         return constraints.Interval(self.scale, INF, "left")
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.logit_beta_one(self.alpha).shifted(ops.log(self.scale))
+
+    def _is_smooth(self: Traced, u: Expr) -> Expr:
+        return u < ops.log(self.scale) + 10
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

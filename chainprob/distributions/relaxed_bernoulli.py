@@ -8,7 +8,8 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
-from chainprob.distributions._bases.scored_noise import ScoredByNoise, noise_for
+from chainprob.distributions._bases.scored_noise import ScoredByNoise
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.kernels import INF, Expr, Shape, formula, frozen, in_float64, ops
@@ -49,6 +50,10 @@ class _BinaryConcrete(ScoredByNoise):
     ) -> None:
         given = {"temperature": temperature, **one_of(self, p=p, logit=logit)}
         super().__init__(given, validate_args)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.LOGISTIC.shifted(self.logit).scaled(1 / self.temperature)
 
     def _as_logit(self: Traced, x: Expr) -> Expr:
         return x
@@ -191,4 +196,4 @@ class RelaxedBernoulli(_BinaryConcrete):
 
     def sample_straight_through(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
         """A Bernoulli draw of 0 or 1, with the gradient of the relaxed draw that rounds to it."""
-        return self._rounded_from_noise(self._noise(*noise_for(self, sample_shape, rng)))
+        return self._rounded_from_noise(self._noise(*self._noise_for(sample_shape, rng)))

@@ -11,13 +11,13 @@ from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.constraints import simplex_tolerance
 from chainprob.distributions._bases.class_weights import ClassWeights
-from chainprob.distributions._bases.scored_noise import keeps_methods, noise_for
+from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._bases.vectors import OverClasses, column
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.distributions.relaxed_bernoulli import straight_through
 from chainprob.functions import log_softmax, node_for
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, Shape, formula, ops
-from chainprob.transforms import positive_exp
+from chainprob.transforms import Point, Shares, positive_exp
 
 
 @formula(temperature=constraints.positive)
@@ -117,13 +117,17 @@ class _Concrete(ClassWeights, OverClasses):
     def _constant(self, value: Any) -> Variable:
         return _arrays.constant(np.asarray(value), self._parameters.device)
 
-    def _score(self, log_p: Variable, log_x: Variable, tolerance: float) -> Variable:
+    def _score(
+        self, log_p: Variable, log_x: Variable, tolerance: float, term: Formula | None = None
+    ) -> Variable:
         temperature = self.temperature
         with chainer.no_backprop_mode():
             classes = node_for(_is_unmasked).over([log_p], (), 1, FLOAT64).array
             total = node_for(_share_if_allowed).over([log_p, log_x], (), 1, FLOAT64).array
         scores = node_for(_concrete_score).over([log_p, log_x, column(temperature)], dtype=FLOAT64)
-        terms = node_for(self._term).over([log_softmax(scores), log_p, log_x], summed_axes=1)
+        terms = node_for(term or self._term).over(
+            [log_softmax(scores), log_p, log_x], summed_axes=1
+        )
         operands = terms, temperature, classes, total, self._constant(tolerance)
         return node_for(_concrete_log_prob).over(
             operands, self._batch_shape, dtype=self._parameters.dtype
@@ -153,7 +157,7 @@ class _Concrete(ClassWeights, OverClasses):
         if not keeps_methods(self, _Concrete):
             return super().sample_and_log_prob(sample_shape, rng)
         log_p = self._fresh_log_p()
-        log_x = self._log_draw(log_p, *noise_for(self, sample_shape, rng))
+        log_x = self._log_draw(log_p, *self._noise_for(sample_shape, rng))
         return self._written(log_x), self._score(log_p, log_x, INF)
 
 
@@ -196,9 +200,19 @@ class RelaxedOneHotCategorical(_Concrete):
     support = "[0, 1]"
     _to_logs, _from_logs, _term = _log_of_shares, _relaxed_draw, _concrete_term
 
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        if not isinstance(point, Shares):
+            return None
+        tolerance = simplex_tolerance(FLOAT64, self._classes)
+        return self._score(self._fresh_log_p(), point.free, tolerance, _log_concrete_term)
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point:
+        log_x = self._log_draw(self._fresh_log_p(), *self._noise_for(sample_shape, rng))
+        return Shares(log_x, self._parameters.dtype)
+
     def sample_straight_through(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
         """A one-hot draw, with the gradient of the relaxed draw whose largest class it marks."""
-        shape, noise = noise_for(self, sample_shape, rng)
+        shape, noise = self._noise_for(sample_shape, rng)
         log_x = self._log_draw(self._fresh_log_p(), shape, noise)
         with noise.context:
             label = log_x.array.argmax(axis=-1)[..., None]

@@ -8,6 +8,7 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.functions import log_of_draw
@@ -68,6 +69,10 @@ class StudentT(Scalar):
     def _log_peak(self: Traced) -> Expr:
         """The log-density at the mode, for a scale of 1."""
         return lgamma_difference_excess(0.5 * self.df, 0.5) - LOG_SQRT_2PI
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.symmetric(self)
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

@@ -11,6 +11,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob._random import Noise
 from chainprob.distributions._bases.scored_noise import ScoredByNoise
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property, kl_shape
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.distributions.normal import Normal
@@ -99,6 +100,10 @@ class TanhNormal(ScoredByNoise):
         u = 0.5 * ops.log_ratio(x - self.low, self.high - x) if bounded else atanh(x)
         return self._in_scales(u - self.loc)
 
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.NORMAL.scaled(2 * self.scale).shifted(2 * self.loc)
+
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
         z = self._standardised(x)
@@ -145,6 +150,13 @@ class TanhNormal(ScoredByNoise):
     @fused
     def _from_noise(self: Traced, noise: Expr) -> Expr:
         return self._squashed(self._unsquashed(noise))
+
+    @fused
+    def _free_from_noise(self: Traced, noise: Expr) -> Expr:
+        return ops.finite(2 * self._unsquashed(noise))
+
+    def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
+        return self._free_from_noise(self._noise(shape, noise))
 
     @fused
     def _log_prob_from_noise(self: Traced, noise: Expr) -> Expr:

@@ -34,11 +34,14 @@ from chainprob.kernels import INF, Expr, Shape, formula
 from chainprob.transforms import (
     Compose,
     ElementwiseTransform,
+    Point,
     Transform,
     check_keeps_events,
     declared_support,
+    draw_point,
     flattened,
     innermost,
+    log_prob_at,
     negative,
     own_variables,
     with_log_det,
@@ -247,6 +250,17 @@ class TransformedDistribution(Distribution):
                 return methods.log_prob(law, y, pushforward.place.dtype)
         return pushforward.log_prob(y, self._batch_shape)
 
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        pushforward = self._now(point.free)
+        if self._has_atoms or not pushforward.reads(point):
+            return None
+        return pushforward.log_prob(point, self._batch_shape)
+
+    def _logit_cdf_at(self, x: Any) -> Variable | None:
+        if self._has_atoms or not (isinstance(x, Point) and self._now(x.free).reads(x)):
+            return None
+        return _broadcast(self._now(x.free).logit_cdf(x), self._batch_shape)
+
     cdf = _tail("cdf")
     log_cdf = _tail("log_cdf")
     survival_function = _tail("survival_function")
@@ -266,12 +280,21 @@ class TransformedDistribution(Distribution):
         base, log_prob = pushforward.base, None
         if tuple(base.batch_shape) != self._batch_shape:
             base = indexable(base).expand(self._batch_shape)
-        if scored and isinstance(base, Distribution):
+        x: Any = (
+            draw_point(base, shape, rng)
+            if pushforward.wants_points and not self._has_atoms
+            else None
+        )
+        if x is not None:
+            log_prob = log_prob_at(base, x) if scored else None
+        elif scored and isinstance(base, Distribution):
             x, log_prob = base.sample_and_log_prob(shape, **({} if rng is None else {"rng": rng}))
         else:
             x = draw(base, shape, rng)
-            log_prob = base.log_prob(x) if scored else None
-        y, log_det = pushforward.push(x, scored)
+            with np.errstate(all="ignore"):  # a draw may have rounded onto a bound
+                log_prob = base.log_prob(x) if scored else None
+        start = x if isinstance(x, Point) else pushforward.draw_as_value(x)
+        y, log_det = pushforward.push(start, scored)
         if self._has_atoms:
             with self._law_for(pushforward) as law:
                 y = as_dtype(law.on_atoms(x, y), y.dtype)

@@ -6,9 +6,11 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar, log_tail
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import INF, Expr, implicit, ops, tail_moment, tail_quantile
+from chainprob.transforms import intervals
 
 
 class _Window(NamedTuple):
@@ -36,9 +38,9 @@ class _Window(NamedTuple):
         return distance * (self.offset + 0.5 * distance)
 
 
-def _log_density(loc: Expr, scale: Expr, low: Expr, high: Expr, x: Expr) -> Expr:
+def _log_density(loc: Expr, scale: Expr, low: Expr, high: Expr, from_peak: Expr) -> Expr:
     window = _Window.of(loc, scale, low, high)
-    steps = (x - window.peak) / scale
+    steps = from_peak / scale
     fall = window.fall(ops.where(loc > high, -steps, steps))
     return -fall - ops.log(window.moment(0)) - ops.log(scale)
 
@@ -50,7 +52,7 @@ def _quantile_slopes(loc: Expr, scale: Expr, low: Expr, high: Expr, q: Expr, x: 
 
     by_low, by_high = pull(low, 1 - q), pull(high, q)
     spread = (x - loc) - ops.weighted(by_low, low - loc) - ops.weighted(by_high, high - loc)
-    by_q = ops.exp(-_log_density(loc, scale, low, high, x))
+    by_q = ops.exp(-_log_density(loc, scale, low, high, x - ops.clip(loc, low, high)))
     return [1 - by_low - by_high, spread / scale, by_low, by_high, by_q]
 
 
@@ -107,9 +109,25 @@ class TruncatedNormal(Scalar):
             return self._limit_point + spread * ops.ndtri(*args)
         return {"mean": self._limit_point, "stddev": spread}.get(method, value)
 
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        law = free_laws.smooth(self)
+        mirror = free_laws.smooth(self._rebound([-self.loc, self.scale, -self.high, -self.low]))
+        return law._replace(
+            quantile=lambda t: ops.rarely(t > 7, -mirror.quantile(-t), law.quantile(t))
+        )
+
+    def _is_smooth(self: Traced, u: Expr) -> bool:
+        return True
+
+    def _plain_log_prob(self: Traced, x: intervals.Offset) -> Expr:
+        loc, low, high = self.loc, self.low, self.high
+        value = _log_density(loc, self.scale, low, high, x.minus(self._window.peak))
+        return ops.where((x.minus(low) < 0) | (x.minus(high) > 0), -INF, value)
+
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
-        return _log_density(self.loc, self.scale, self.low, self.high, x)
+        return _log_density(self.loc, self.scale, self.low, self.high, x - self._window.peak)
 
     def _log_mass(self: Traced, low: Expr, high: Expr) -> Expr:
         whole, part = self._window, _Window.of(self.loc, self.scale, low, high)

@@ -6,6 +6,7 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import INF, Expr, log1p_over_x, log_exprel, ops
@@ -51,6 +52,13 @@ class Uniform(Scalar):
     @property
     def domain(self) -> constraints.Interval:
         return constraints.Interval(self.low, self.high)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.LOGISTIC
+
+    def _is_smooth(self: Traced, u: Expr) -> bool:
+        return True
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

@@ -5,6 +5,7 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.gamma import log_relative_square
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import EULER, Expr, in_float64, log_cdf_from_hazard, ops, precise_log_ratio
@@ -32,6 +33,10 @@ class Weibull(Scalar):
 
     def _log_hazard(self: Traced, x: Expr) -> Expr:
         return self.k * precise_log_ratio(x, self.scale)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.LOG_EXPONENTIAL.scaled(1 / self.k).shifted(ops.log(self.scale))
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

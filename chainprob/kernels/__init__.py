@@ -42,6 +42,7 @@ from chainprob.kernels._math.gamma import (
 from chainprob.kernels._math.gaussian import (
     LOG_SQRT_2PI,
     erf,
+    ndtri_of_logit,
     normal_density,
     tail_moment,
     tail_quantile,
@@ -52,11 +53,13 @@ from chainprob.kernels._math.incomplete_beta import (
     log_beta_kernel,
     logit_beta_draw,
     logit_beta_quantile,
+    logit_beta_quantile_at_logit,
 )
 from chainprob.kernels._math.incomplete_gamma import (
     log_gamma_cdf,
     log_gamma_draw,
     log_gamma_quantile,
+    log_gamma_quantile_at_logit,
     log_gamma_sf,
 )
 from chainprob.kernels._math.iteration import first_integer, implicit, repeat
@@ -67,6 +70,9 @@ from chainprob.kernels._math.near_zero import (
     log_cdf_from_hazard,
     log_exprel,
     log_exprel_slope,
+    log_softplus,
+    log_softplus_inverse,
+    log_softplus_log_slope,
 )
 from chainprob.kernels._run import cast, in_parts, run, run_indexed, use_compiled
 from chainprob.kernels._trace import expr

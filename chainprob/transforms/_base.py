@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, TypeAlias
 
 import chainer
 from chainer import Variable
@@ -16,6 +16,10 @@ from chainprob.functions import as_dtype, node_for
 from chainprob.kernels import FLOAT64, Expr, Shape, formula
 from chainprob.transforms import _supports
 from chainprob.transforms._placement import Place
+from chainprob.transforms._points import Point, is_own
+
+Carried: TypeAlias = "tuple[Any, Variable | None] | None"
+"""A Variable or a Point, and the log-determinant between their coordinates, with None for 0."""
 
 
 @formula
@@ -36,6 +40,8 @@ def _wide_copy(value: Any) -> Any:
         return type(value)(map(_wide_copy, value))
     if not isinstance(value, Transform | chainer.Distribution):
         return value
+    if isinstance(value, Inverse) and value.base._has_rounded_bounds:
+        raise NotImplementedError  # they would no longer be those of a widened distribution
     if type(value).__module__.startswith("chainprob.transforms."):
         other = copy.copy(value)
         vars(other).update(_wide_copy(vars(value)))
@@ -68,6 +74,7 @@ class Transform(Holder):
 
     _is_affine = False
     _only_rearranges = False
+    _has_rounded_bounds = False
 
     def forward(self, x: ArrayLike) -> Variable:
         """Map ``x``."""
@@ -122,6 +129,23 @@ class Transform(Holder):
             return _supports.monotone_image(self, support, place)
         return None
 
+    def _map_end(self, x: Variable) -> Variable:
+        """Map an end of an interval, which may land on an end of the codomain."""
+        return self.forward(x)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        """Map ``x`` so that nothing is lost near a bound, or return None. Call :func:`carried`."""
+        return None
+
+    def _carry_back(self, y: Variable | Point, scored: bool) -> Carried:
+        """The same for the inverse."""
+        return None
+
+    @property
+    def _may_saturate(self) -> bool:
+        """Whether it, or its inverse, may round onto a bound when it makes no Point."""
+        return not is_own(type(self))
+
     def _spread(self, stddev: Variable) -> Variable:
         """For an affine map, the standard deviation of the output."""
         return self.forward(stddev)
@@ -157,6 +181,25 @@ class Transform(Holder):
         return f"{type(self).__name__}()"
 
 
+def carried(transform: Transform, x: Variable | Point, scored: bool) -> Carried:
+    """``_carry``, unless a user's subclass may have changed the map."""
+    return transform._carry(x, scored) if is_own(type(transform)) else None
+
+
+class Saturating(Transform):
+    """A map with no parameters, whose outputs are kept as Points that only its inverse reads."""
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        return None if isinstance(x, Point) else (Point(self, x), None)
+
+    def _carry_back(self, y: Variable | Point, scored: bool) -> Carried:
+        return (y.free, None) if isinstance(y, Point) and is_made_by(y, type(self)) else None
+
+
+def is_made_by(x: Any, kind: type[Transform]) -> bool:
+    return type(x) is Point and type(x.onto) is kind
+
+
 class Inverse(Transform):
     """What :attr:`Transform.inv` returns."""
 
@@ -170,6 +213,7 @@ class Inverse(Transform):
     inv: Any = property(lambda self: self.base)
     _ranks: Any = property(lambda self: self.base._ranks[::-1])
     _only_rearranges: Any = property(lambda self: self.base._only_rearranges)
+    _may_saturate: Any = property(lambda self: self.base._may_saturate)
 
     def forward(self, x: ArrayLike) -> Variable:
         return self.base.inverse(x)
@@ -182,6 +226,9 @@ class Inverse(Transform):
 
     def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
         return self.base.forward_and_log_det(y)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        return self.base._carry_back(x, scored) if is_own(type(self.base)) else None
 
     def forward_shape(self, shape: Shape) -> Shape:
         return self.base.inverse_shape(shape)

@@ -17,8 +17,9 @@ from chainprob.constraints import Constraint
 from chainprob.functions import node_for
 from chainprob.kernels import Expr, Shape, formula
 from chainprob.transforms import _supports
-from chainprob.transforms._base import Transform
+from chainprob.transforms._base import Carried, Transform, carried
 from chainprob.transforms._placement import Place, own_variables, place_of
+from chainprob.transforms._points import Point
 
 
 @formula
@@ -42,6 +43,14 @@ def with_log_det(total: Variable | None, log_det: Variable, events: Shape, ndim:
     if ndim or log_det.shape != events:
         log_det = node_for(_log_det).over([log_det], events, ndim)
     return log_det if total is None else node_for(_add_log_det).over([total, log_det])
+
+
+def carried_or_mapped(transform: Transform, x: Variable | Point, scored: bool) -> Carried:
+    """:func:`carried`, or for a Variable that the map cannot saturate, the ordinary result."""
+    result = carried(transform, x, scored)
+    if result is not None or isinstance(x, Point) or transform._may_saturate:
+        return result
+    return transform.forward_and_log_det(x) if scored else (transform.forward(x), None)
 
 
 def flattened(transforms: Any, owner: str) -> Iterator[Transform]:
@@ -116,6 +125,7 @@ class Compose(Transform):
 
     bijective: Any = property(lambda self: all(part.bijective for part in self.parts))
     _is_affine: Any = property(lambda self: all(part._is_affine for part in self.parts))
+    _may_saturate: Any = property(lambda self: any(part._may_saturate for part in self.parts))
 
     @property
     def sign(self) -> Any:
@@ -161,6 +171,17 @@ class Compose(Transform):
 
     def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
         return self.inv.forward_and_log_det(y)
+
+    def _carry(self, x: Any, scored: bool) -> Carried:
+        total, rank = None, self._ranks[0]
+        for part in self.parts:
+            if (result := carried_or_mapped(part, x, scored)) is None:
+                return None
+            (x, log_det), (takes, gives) = result, part._ranks
+            if log_det is not None:
+                total = with_log_det(total, log_det, x.shape[: len(x.shape) - gives], rank - takes)
+            rank += gives - takes
+        return x, total
 
     def forward_shape(self, shape: Shape) -> Shape:
         for part in self.parts:
@@ -223,6 +244,7 @@ class Independent(Transform):
     inv: Any = property(lambda self: Independent(self.base.inv, self.reinterpreted_batch_ndims))
     _is_affine: Any = property(lambda self: self.base._is_affine)
     _only_rearranges: Any = property(lambda self: self.base._only_rearranges)
+    _may_saturate: Any = property(lambda self: self.base._may_saturate)
 
     @property
     def _ranks(self) -> tuple[int, int]:
@@ -247,6 +269,14 @@ class Independent(Transform):
 
     def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
         return self.inv.forward_and_log_det(y)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        result = carried(self.base, x, scored)
+        if result is None or result[1] is None:
+            return result
+        y, log_det = result
+        events = y.shape[: len(y.shape) - self.base._ranks[1]]
+        return y, with_log_det(None, log_det, events, self.reinterpreted_batch_ndims)
 
     def forward_shape(self, shape: Shape) -> Shape:
         self._split_shape(shape, self._ranks[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +12,23 @@ import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob import _arrays
+from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob.constraints import Constraint
 from chainprob.functions import as_dtype
-from chainprob.kernels import Shape
+from chainprob.kernels import INF, Shape
 from chainprob.transforms import _supports
-from chainprob.transforms._base import Transform
-from chainprob.transforms._compose import as_one, check_keeps_events, read_for, with_log_det
+from chainprob.transforms._base import Carried, Transform
+from chainprob.transforms._compose import (
+    as_one,
+    carried_or_mapped,
+    check_keeps_events,
+    read_for,
+    with_log_det,
+)
 from chainprob.transforms._members import member_of
 from chainprob.transforms._placement import Place
+from chainprob.transforms._points import Between, Point
 from chainprob.transforms._rearranging import event_axis
 
 
@@ -78,6 +86,7 @@ class _Joined(Transform):
 
     _ranks: Any = property(lambda self: (self._slice_rank + self._drops_axis,) * 2)
     bijective: Any = property(lambda self: all(part.bijective for part in self.parts))
+    _may_saturate: Any = property(lambda self: any(part._may_saturate for part in self.parts))
     domain: Any = property(lambda self: self._constraint(0))
     codomain: Any = property(lambda self: self._constraint(1))
 
@@ -151,6 +160,34 @@ class _Joined(Transform):
             total = with_log_det(total, log_det, y.shape[: y.ndim - own], self._slice_rank - own)
             outputs.append(y)
         return self._join(outputs), total
+
+    def _carry_slices(self, x: Any, scored: bool, side: int) -> Carried:
+        if isinstance(x, Point) and not isinstance(x, Between):
+            return None
+        outputs, total = [], None
+        for part, index in zip(self._sides(side), self._slices(x.shape, side), strict=True):
+            piece = x.rearranged(operator.itemgetter(index)) if isinstance(x, Between) else x[index]
+            if isinstance(piece, Between) and piece.spans(constraints.real):
+                piece = piece.free
+            if (result := carried_or_mapped(part, piece, scored)) is None:
+                return None
+            (y, log_det), own = result, part._ranks[1]
+            if isinstance(y, Point) and not isinstance(y, Between):
+                return None
+            if log_det is not None:
+                events = y.shape[: len(y.shape) - own]
+                total = with_log_det(total, log_det, events, self._slice_rank - own)
+            outputs.append(y)
+        if not any(isinstance(y, Point) for y in outputs):
+            return self._join(outputs), total
+        points = [y if isinstance(y, Between) else Between(y, -INF, INF) for y in outputs]
+        return points[0].joined(points[1:], self._join), total
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        return self._carry_slices(x, scored, 0)
+
+    def _carry_back(self, y: Variable | Point, scored: bool) -> Carried:
+        return self._carry_slices(y, scored, 1)
 
     def forward(self, x: ArrayLike) -> Variable:
         return self._join([part.forward(piece) for part, piece in self._pairs(x, 0)])

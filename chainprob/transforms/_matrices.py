@@ -11,14 +11,14 @@ from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob.functions import cholesky, gram, node_for, pack_tril, transposed, unpack_tril
 from chainprob.kernels import FLOAT64, Expr, Shape, formula, log_sech_squared, ops, tanh
-from chainprob.transforms._base import Transform
+from chainprob.transforms._base import Saturating
+from chainprob.transforms._intervals import positive_exp
 from chainprob.transforms._placement import Place
-from chainprob.transforms._scalars import positive_exp
 from chainprob.transforms._supports import real_vector
 from chainprob.transforms._vectors import running_sum
 
 
-class _FromTriangle(Transform):
+class _FromTriangle(Saturating):
     domain = real_vector
     _has_diagonal = True
 

@@ -14,9 +14,9 @@ from chainprob.functions import node_for
 from chainprob.kernels import Expr, Shape, cast, formula, ops
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
+from chainprob.transforms._intervals import into_interval
 from chainprob.transforms._placement import Place
 from chainprob.transforms._registry import transform_to
-from chainprob.transforms._scalars import into_interval
 
 _SUMMING = tuple(
     map(type, [constraints.simplex, constraints.log_simplex, constraints.corr_cholesky])

@@ -17,9 +17,10 @@ from chainprob.constraints import Constraint
 from chainprob.functions import linear
 from chainprob.kernels import Shape
 from chainprob.transforms import _supports
-from chainprob.transforms._base import Transform
+from chainprob.transforms._base import Carried, Transform
 from chainprob.transforms._compose import zero_log_det
 from chainprob.transforms._placement import Place
+from chainprob.transforms._points import Between, Point, Shares
 
 
 def event_axis(axis: Any, owner: str) -> int:
@@ -49,6 +50,9 @@ class _Rearranging(Transform):
 
     def inverse_shape(self, shape: Shape) -> Shape:
         return self.inv.forward_shape(shape)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        return (x.rearranged(self.forward), None) if isinstance(x, Between) else None
 
     def _image(self, support: Constraint, place: Place) -> Constraint | None:
         return support if _supports.is_fixed(support) else None
@@ -95,6 +99,11 @@ class Permute(_Rearranging):
 
     def inverse_shape(self, shape: Shape) -> Shape:
         return self.forward_shape(shape)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        if isinstance(x, Shares):
+            return Shares(self.forward(x.free), x.dtype), None
+        return super()._carry(x, scored)
 
     def _image(self, support: Constraint, place: Place) -> Constraint | None:
         if isinstance(support, type(constraints.simplex)):

@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
-import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, Literal
 from chainprob.functions import node_for
-from chainprob.kernels import INF, NAN, Expr, atanh, formula, log_sech_squared, ops, tanh
-from chainprob.transforms._base import Inverse, Transform
+from chainprob.kernels import (
+    FLOAT64,
+    INF,
+    NAN,
+    Expr,
+    Formula,
+    atanh,
+    formula,
+    log_sech_squared,
+    log_softplus,
+    log_softplus_inverse,
+    log_softplus_log_slope,
+    ops,
+    tanh,
+)
+from chainprob.transforms._base import Carried, Inverse, Transform, negative
 from chainprob.transforms._elementwise import ElementwiseTransform
+from chainprob.transforms._intervals import (
+    by_bounds,
+    into_interval,
+    into_interval_inverse,
+    into_interval_log_det,
+    log_sigmoid_slope,
+    positive_exp,
+)
 from chainprob.transforms._placement import Place
-from chainprob.transforms._supports import is_fixed, open_range, open_unit_interval
+from chainprob.transforms._points import Between, Point, enter, summed
+from chainprob.transforms._supports import is_fixed, open_range, open_unit_interval, plain
 
 
 class _Nonzero(constraints.Constraint):
@@ -54,6 +77,35 @@ def _affine_stddev(stddev: Expr, log_det: Expr) -> Expr:
     return stddev * ops.exp(log_det)
 
 
+@formula
+def _affine_free(u: Expr, low: Expr, high: Expr, sign: Expr, log_det: Expr, y: Expr) -> Expr:
+    return by_bounds(low, high, sign * u, sign * (u + log_det), sign * (u - log_det), y)
+
+
+@formula
+def _affine_free_log_det(log_det: Expr, low: Expr, high: Expr) -> Expr:
+    return by_bounds(low, high, 0, 0, 0, log_det)
+
+
+@formula
+def _by_sign(sign: Expr, rising: Expr, falling: Expr) -> Expr:
+    return ops.where(sign > 0, rising, falling)
+
+
+def _carry_affine(self: Transform, x: Variable | Point, scored: bool) -> Carried:
+    if not isinstance(x, Between):
+        return None
+    sign, log_det = Place.of(x.free).put(self.sign), self.log_det_jacobian(x.bounds[0])
+    ends = [self.forward(bound) for bound in x.bounds]
+    low, high = (node_for(_by_sign).over([sign, *pair]) for pair in (ends, ends[::-1]))
+    bounded = any(isinstance(bound, float) and abs(bound) < INF for bound in (x.low, x.high))
+    y = sign if bounded else self.forward(x.free)  # read only on the whole line
+    point = Between(node_for(_affine_free).over([x.free, *x.bounds, sign, log_det, y]), low, high)
+    if bounded or not scored:
+        return point, None
+    return point, node_for(_affine_free_log_det).over([log_det, *x.bounds])
+
+
 class Affine(ElementwiseTransform):
     """``y = loc + scale * x``. The scale may be negative, but not 0.
 
@@ -64,6 +116,7 @@ class Affine(ElementwiseTransform):
     _forward, _inverse = _affine, _affine_inverse
     _log_det, _inverse_log_det = _affine_log_det, _affine_inverse_log_det
     _is_affine = True
+    _carry = _carry_affine
 
     def __init__(
         self, loc: ArrayLike = 0, scale: ArrayLike = 1, *, validate_args: bool | None = None
@@ -85,14 +138,41 @@ class Affine(ElementwiseTransform):
 class _AffineInverse(Inverse):
     _is_affine = True
     _spread: Any = Affine._spread
+    _carry = _carry_affine
 
 
-@formula
-def positive_exp(x: Expr) -> Expr:
-    return open_range(ops.exp(x), x, 0, INF)
+class _OntoInterval(ElementwiseTransform):
+    """A rising map from the whole line, whose input gives the output's free coordinate."""
 
+    sign = 1
+    _to_free: ClassVar[tuple[Formula, Formula, Formula] | None] = None
+    """Unless the two are the same: that map, its inverse and its log-determinant."""
 
-positive_exp.partials(positive_exp)
+    def _point(self, free: Variable) -> Between:
+        codomain: Any = self.codomain
+        return Between(free, codomain.low, codomain.high)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        if isinstance(x, Point):
+            return None
+        if self._to_free is None:
+            return self._point(x), None
+        free, _, log_det = self._to_free
+        return self._point(node_for(free).over([x])), node_for(log_det).over(
+            [x]
+        ) if scored else None
+
+    def _carry_back(self, y: Variable | Point, scored: bool) -> Carried:
+        entered = enter(y, self._point(y.free), scored) if isinstance(y, Point) else None
+        if entered is None:
+            return None
+        y, log_det = entered
+        if self._to_free is None:
+            return y.free, log_det
+        x = node_for(self._to_free[1]).over([y.free])
+        return x, summed(
+            log_det, negative(node_for(self._to_free[2]).over([x]))
+        ) if scored else None
 
 
 @formula
@@ -110,11 +190,10 @@ def _exp_inverse_log_det(y: Expr) -> Expr:
     return -ops.log(y)
 
 
-class Exp(ElementwiseTransform):
+class Exp(_OntoInterval):
     """``y = exp(x)``."""
 
     codomain = constraints.positive
-    sign = 1
     _forward, _inverse = positive_exp, _exp_inverse
     _log_det, _inverse_log_det = _exp_log_det, _exp_inverse_log_det
 
@@ -152,6 +231,26 @@ def _power_inverse_log_det(y: Expr, exponent: Expr) -> Expr:
     return _power_log_slope(y, 1 / exponent)
 
 
+@_power_formula
+def _power_free(u: Expr, exponent: Expr) -> Expr:
+    return u * exponent
+
+
+@_power_formula
+def _power_inverse_free(u: Expr, exponent: Expr) -> Expr:
+    return u / exponent
+
+
+@_power_formula
+def _power_free_log_det(u: Expr, exponent: Expr) -> Expr:
+    return ops.log(abs(exponent))
+
+
+@_power_formula
+def _power_inverse_free_log_det(u: Expr, exponent: Expr) -> Expr:
+    return -ops.log(abs(exponent))
+
+
 class Power(ElementwiseTransform):
     """``y = x ** exponent`` for ``x >= 0``. The exponent may be negative, but not 0."""
 
@@ -164,6 +263,19 @@ class Power(ElementwiseTransform):
 
     exponent = property(lambda self: self._parameter("exponent"), doc="The power.")
     sign: Any = property(lambda self: self._sign_of("exponent"))
+
+    def _carry_by(self, free: Formula, slope: Formula, x: Any, scored: bool) -> Carried:
+        if (entered := enter(x, self.domain, scored)) is None:
+            return None
+        u, log_det = entered[0].free, entered[1]
+        point = Between(self._apply(free, u), 0, INF)
+        return point, summed(log_det, self._apply(slope, Place.of(u).put(0))) if scored else None
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        return self._carry_by(_power_free, _power_free_log_det, x, scored)
+
+    def _carry_back(self, y: Variable | Point, scored: bool) -> Carried:
+        return self._carry_by(_power_inverse_free, _power_inverse_free_log_det, y, scored)
 
     def _image(self, support: Any, place: Place) -> constraints.Constraint | None:
         above_zero = is_fixed(support) and support.low == 0 and support.closed == "neither"
@@ -181,23 +293,14 @@ def _sigmoid_inverse(y: Expr) -> Expr:
 
 
 @formula
-def log_sigmoid_slope(x: Expr) -> Expr:
-    return -abs(x) - 2 * ops.softplus(-abs(x))
-
-
-log_sigmoid_slope.partials(lambda x: -tanh(0.5 * x))
-
-
-@formula
 def _sigmoid_inverse_log_det(y: Expr) -> Expr:
     return -(ops.log(y) + ops.log1p(-y))
 
 
-class Sigmoid(ElementwiseTransform):
+class Sigmoid(_OntoInterval):
     """``y = 1 / (1 + exp(-x))``."""
 
     codomain = open_unit_interval
-    sign = 1
     _forward, _inverse = open_sigmoid, _sigmoid_inverse
     _log_det, _inverse_log_det = log_sigmoid_slope, _sigmoid_inverse_log_det
 
@@ -222,11 +325,11 @@ def _softplus_inverse_log_det(y: Expr) -> Expr:
     return -ops.log1mexp(-y)
 
 
-class Softplus(ElementwiseTransform):
+class Softplus(_OntoInterval):
     """``y = log(1 + exp(x))``."""
 
     codomain = constraints.positive
-    sign = 1
+    _to_free = log_softplus, log_softplus_inverse, log_softplus_log_slope
     _forward, _inverse = _softplus, _softplus_inverse
     _log_det, _inverse_log_det = _softplus_log_det, _softplus_inverse_log_det
 
@@ -246,11 +349,26 @@ def _tanh_inverse_log_det(y: Expr) -> Expr:
     return -(ops.log1p(y) + ops.log1p(-y))
 
 
-class Tanh(ElementwiseTransform):
+@formula
+def _doubled(x: Expr) -> Expr:
+    return 2 * x
+
+
+@formula
+def _halved(x: Expr) -> Expr:
+    return 0.5 * x
+
+
+@formula
+def _log_two(x: Expr) -> float:
+    return math.log(2)
+
+
+class Tanh(_OntoInterval):
     """``y = tanh(x)``."""
 
     codomain = constraints.Interval(-1, 1, "neither")
-    sign = 1
+    _to_free = _doubled, _halved, _log_two
     _forward, _inverse = _tanh, _tanh_inverse
     _log_det, _inverse_log_det = log_sech_squared, _tanh_inverse_log_det
 
@@ -282,53 +400,29 @@ class Abs(ElementwiseTransform):
     _log_det = _inverse_log_det = _abs_log_det
 
 
-def _by_bounds(low: Expr, high: Expr, both: Any, above: Any, below: Any, neither: Any) -> Expr:
-    return ops.where(
-        low > -INF, ops.where(high < INF, both, above), ops.where(high < INF, below, neither)
-    )
-
-
-@formula
-def into_interval(x: Expr, low: Expr, high: Expr) -> Expr:
-    part = (high - low) * ops.sigmoid(-abs(x))
-    between = ops.where(x < 0, low + part, high - part)
-    y = _by_bounds(low, high, between, low + ops.exp(x), high - ops.exp(-x), x)
-    return open_range(y, x, low, high)
-
-
-@into_interval.partials
-def _(x: Expr, low: Expr, high: Expr) -> tuple[Any, ...]:
-    return positive_exp(_into_interval_log_det(x, low, high)), None, None
-
-
-@formula
-def _into_interval_inverse(y: Expr, low: Expr, high: Expr) -> Expr:
-    between = ops.log_ratio(y - low, high - y)
-    return _by_bounds(low, high, between, ops.log(y - low), -ops.log(high - y), y)
-
-
-@formula
-def _into_interval_log_det(x: Expr, low: Expr, high: Expr) -> Expr:
-    return _by_bounds(low, high, ops.log(high - low) + log_sigmoid_slope(x), x, -x, 0)
-
-
 @formula
 def _into_interval_inverse_log_det(y: Expr, low: Expr, high: Expr) -> Expr:
-    return -_into_interval_log_det(_into_interval_inverse(y, low, high), low, high)
+    return -into_interval_log_det(into_interval_inverse(y, low, high), low, high)
 
 
-class IntoInterval(ElementwiseTransform):
+class IntoInterval(_OntoInterval):
     """A rising map onto an interval: a sigmoid between two bounds, an exponential beside one."""
 
-    sign = 1
-    _forward, _inverse = into_interval, _into_interval_inverse
-    _log_det, _inverse_log_det = _into_interval_log_det, _into_interval_inverse_log_det
+    _forward, _inverse = into_interval, into_interval_inverse
+    _log_det, _inverse_log_det = into_interval_log_det, _into_interval_inverse_log_det
 
     def __init__(self, interval: constraints.Interval) -> None:
         self._hold({"low": interval.low, "high": interval.high}, False)
 
     @property
     def codomain(self) -> constraints.Constraint:  # type: ignore[override]
-        arrays = (given.array for given in self._parameters().values())
-        low, high = (a.item() if isinstance(a, np.ndarray) and not a.ndim else a for a in arrays)
+        low, high = (plain(given.array) for given in self._parameters().values())
         return constraints.Interval(low, high, "neither")
+
+    @property
+    def _has_rounded_bounds(self) -> bool:  # type: ignore[override]
+        return any(isinstance(v, Variable) and v.dtype != FLOAT64 for v in self._given.values())
+
+    def _point(self, free: Variable) -> Between:
+        low, high = (v.array if isinstance(v, Literal) else v for v in self._parameters().values())
+        return Between(free, low, high)

@@ -106,6 +106,11 @@ def _image_bound(sign: Expr, if_rising: Expr, if_falling: Expr, otherwise: Expr)
     return ops.where(bound == bound, bound, otherwise)  # a formula may give NaN at infinity
 
 
+def plain(bound: Any) -> Any:
+    """A Python number in place of an array that is one number on the host."""
+    return bound.item() if isinstance(bound, np.ndarray) and not bound.ndim else bound
+
+
 def monotone_image(transform: Any, support: Interval, place: Place) -> Interval | None:
     sign, domain, codomain = transform.sign, transform.domain, transform.codomain
     if sign is None or not (isinstance(domain, Interval) and isinstance(codomain, Interval)):
@@ -115,12 +120,12 @@ def monotone_image(transform: Any, support: Interval, place: Place) -> Interval 
         if not is_unbounded(domain):
             limits = place.put(domain.low), place.put(domain.high)
             ends = [node_for(_clip).over([end, *limits]) for end in ends]
-        first, last = (transform.forward(end) for end in ends)
+        first, last = (transform._map_end(end) for end in ends)
         bounds = [
             node_for(_image_bound).over([place.put(v) for v in (sign, *values)]).array
             for values in ((first, last, codomain.low), (last, first, codomain.high))
         ]
-    low, high = (b.item() if isinstance(b, np.ndarray) and not b.ndim else b for b in bounds)
+    low, high = map(plain, bounds)
     left, right = (support.closed in ("both", side) for side in ("left", "right"))
     if not isinstance(sign, int):
         left = right = left or right

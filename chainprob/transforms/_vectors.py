@@ -9,13 +9,23 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
-from chainprob.functions import as_dtype, linear, log_softmax, node_for, safe_log, sum_last, take
+from chainprob._arrays import ArrayLike, surely
+from chainprob.functions import (
+    as_dtype,
+    linear,
+    log_softmax,
+    node_for,
+    safe_exp,
+    safe_log,
+    sum_last,
+    take,
+)
 from chainprob.kernels import FLOAT64, INF, Expr, Shape, formula, ops
-from chainprob.transforms._base import Transform, negative
+from chainprob.transforms._base import Carried, Saturating, Transform, negative
 from chainprob.transforms._compose import zero_log_det
+from chainprob.transforms._intervals import positive_exp
 from chainprob.transforms._placement import Place
-from chainprob.transforms._scalars import positive_exp
+from chainprob.transforms._points import Point, Shares, precise_exp
 from chainprob.transforms._supports import real_vector
 
 
@@ -37,12 +47,14 @@ def running_sum(x: Variable, *, inclusive: bool = False, backwards: bool = False
     return linear("RunningSum", *((after, before) if backwards else (before, after)), x)
 
 
-def padded(x: Variable, *, at_start: bool = False) -> Variable:
-    """``x`` with a 0 added to its last axis."""
-    kept = slice(1, None) if at_start else slice(None, -1)
+def padded(x: Variable, *, at_start: bool = False, count: int = 1) -> Variable:
+    """``x`` with zeros added to its last axis."""
+    kept = slice(count, None) if at_start else slice(None, -count)
 
     def pad(a: Any) -> Any:
-        wide = chainer.backend.get_array_module(a).zeros((*a.shape[:-1], a.shape[-1] + 1), a.dtype)
+        wide = chainer.backend.get_array_module(a).zeros(
+            (*a.shape[:-1], a.shape[-1] + count), a.dtype
+        )
         wide[..., kept] = a
         return wide
 
@@ -108,6 +120,33 @@ def _stick_breaking_inverse(y: Expr, rest: Expr, later: Expr) -> Expr:
     return ops.where(later == 0, 0, ops.where(y == 0, -INF, ops.log_ratio(y * later, rest)))
 
 
+@formula
+def _log_total(a: Expr, b: Expr, present: Expr) -> Expr:
+    total = ops.where(a < b, b + ops.softplus(a - b), a + ops.softplus(b - a))
+    return ops.where((present == 0) | (b == -INF), a, total)
+
+
+@formula
+def _stick_breaking_from_logs(log_y: Expr, log_rest: Expr, later: Expr) -> Expr:
+    return ops.where(log_y == -INF, -INF, log_y - log_rest + ops.log(later))
+
+
+def _from_log_shares(log_y: Variable, dtype: np.dtype) -> Variable:
+    """The inverse of breaking a stick, from the logarithms of shares that may underflow."""
+    size, log_y = log_y.shape[-1], as_dtype(log_y, FLOAT64)
+    later = counting(log_y, size - 1, 0, -1)
+    log_rest = take(log_y, slice(1, None), -1)
+    if surely(log_y.array > -200):
+        log_rest = safe_log(running_sum(safe_exp(log_rest), inclusive=True, backwards=True))
+    else:
+        for reach in (2**i for i in range((size - 2).bit_length())):  # each step doubles the sums
+            beyond = padded(take(log_rest, slice(reach, None), -1), count=reach)
+            present = Place.of(log_y).put(np.arange(size - 1) < size - 1 - reach)
+            log_rest = node_for(_log_total).over([log_rest, beyond, present])
+    operands = take(log_y, slice(None, -1), -1), log_rest, later
+    return as_dtype(node_for(_stick_breaking_from_logs).over(operands), dtype)
+
+
 class StickBreaking(_OfVectors):
     """Maps ``K - 1`` numbers onto the simplex of ``K``, and zeros to its centre.
 
@@ -147,11 +186,21 @@ class StickBreaking(_OfVectors):
         y = self._read(y, "y")
         return self.inverse(y), negative(sum_last(safe_log(y), 1))
 
+    def _point(self, x: Variable) -> Shares:
+        return Shares(self._log_shares(x), x.dtype)
+
+    def _carry(self, x: Variable | Point, scored: bool) -> Carried:
+        return None if isinstance(x, Point) else (self._point(x), None)
+
+    def _carry_back(self, y: Variable | Point, scored: bool) -> Carried:
+        return (_from_log_shares(y.free, y.dtype), None) if isinstance(y, Shares) else None
+
 
 class LogStickBreaking(StickBreaking):
     """The logarithm of :class:`StickBreaking`. Its volumes are those of ``y[:-1] - y[-1]``."""
 
     codomain = constraints.log_simplex
+    _carry, _carry_back = Transform._carry, Transform._carry_back
 
     def forward(self, x: ArrayLike) -> Variable:
         x = self._read(x)
@@ -163,17 +212,11 @@ class LogStickBreaking(StickBreaking):
 
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")
-        shares = node_for(positive_exp).over([y], dtype=FLOAT64)
-        return as_dtype(super().inverse(shares), y.dtype)
+        return _from_log_shares(y, y.dtype)
 
     def inverse_and_log_det(self, y: ArrayLike) -> tuple[Variable, Variable]:
         x = self.inverse(y)
         return x, zero_log_det(x, 1)
-
-
-@formula(float64=True)
-def precise_exp(x: Expr) -> Expr:
-    return positive_exp(x)
 
 
 @formula
@@ -199,7 +242,7 @@ def _ordered_log_det(x: Expr, position: Expr) -> Expr:
     return ops.where(position == 0, 0, x)
 
 
-class Ordered(_OfVectors):
+class Ordered(_OfVectors, Saturating):
     """Maps onto increasing vectors: ``y[0] = x[0]`` and ``y[i] = y[i - 1] + exp(x[i])``.
 
     A gap that rounding would close is kept open.

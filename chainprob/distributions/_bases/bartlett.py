@@ -13,7 +13,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, surely
 from chainprob._random import Noise
 from chainprob.distributions._bases.multivariate import (
     CheckedParameters,
@@ -21,18 +21,24 @@ from chainprob.distributions._bases.multivariate import (
     check_comparable,
     divergence,
 )
+from chainprob.distributions._core.free_laws import log_gamma_log_density
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.functions import (
     COVARIANCE,
     Root,
     as_dtype,
     factorise,
+    kept_where,
     log_standard_gamma,
+    pack_tril,
+    plus,
     replaced,
     succeeded,
+    unpack_tril,
 )
 from chainprob.functions import algebra as la
 from chainprob.kernels import Expr, Formula, Shape, formula, log_gamma_kernel, ops
+from chainprob.transforms import LowerCholesky, Point, PositiveDefinite, is_made_by, positive_exp
 
 LOG_2, LOG_PI = math.log(2), math.log(math.pi)
 
@@ -53,6 +59,24 @@ def _diagonal_log_prob(above: Expr, below: Expr, df: Expr, row: Expr) -> Expr:
     log_half_square = 2 * ops.log_ratio(above, below) - LOG_2
     kernel = log_gamma_kernel(0.5 * (df - row), 0.5 * (above / below) ** 2, log_half_square)
     return kernel + 0.5 * row * (log_half_square - LOG_PI)
+
+
+@formula(float64=True)
+def _free_diagonal_log_prob(free: Expr, scale: Expr, df: Expr, row: Expr, sign: Expr) -> Expr:
+    """The same for the logarithm of an entry, with the Jacobian. ``sign`` is -1 for the inverse."""
+    shift = -2 * sign * ops.log(scale) - LOG_2
+    kernel = log_gamma_log_density(0.5 * (df - row), 2 * sign * free + shift)
+    return kernel + 0.5 * row * (2 * (sign - 1) * free + shift - LOG_PI) + LOG_2
+
+
+@formula
+def _minus_half_square(x: Expr) -> Expr:
+    return -0.5 * x * x
+
+
+@formula
+def _with_diagonal(x: Expr, diagonal: Expr, identity: Expr) -> Expr:
+    return ops.where(identity != 0, diagonal, x)
 
 
 @formula
@@ -127,6 +151,43 @@ class Bartlett(Multivariate):
         off_diagonal = la.each(la.square, la.tril(below.relative(above), 0), summed=2)
         value = rows - (off_diagonal + point.logdet() * (self._size + 1)) * 0.5
         return checked.log_prob(value, known, inside)
+
+    def _free_log_prob(self, checked: CheckedParameters, free: Variable) -> Variable:
+        x, scale = Root(LowerCholesky().forward(free)), self._root(checked)
+        sign = checked.constant(lambda xp: xp.full((), -1 if self._is_inverse else 1))
+        diagonals = la.diagonal(unpack_tril(free)), la.diagonal(scale.triangle)
+        rows = la.each(_free_diagonal_log_prob, *diagonals, *self._by_row(checked), sign, summed=1)
+        relative = x.relative(scale) if self._is_inverse else scale.relative(x)
+        return plus(rows, la.each(_minus_half_square, la.tril(relative, 0), summed=2))
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        if not is_made_by(point, PositiveDefinite):
+            return None
+        checked = CheckedParameters(self)
+        free = as_dtype(point.free, checked.working)
+        value = self._free_log_prob(checked, free)
+        with checked.context:
+            inside = value.array > -math.inf
+        if not surely(inside):  # what has overflowed would breed NaN in the gradients
+            value = self._free_log_prob(checked, kept_where(free, inside[..., None]))
+        return checked.log_prob(value, True, inside)
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point:
+        checked, (shape, noise) = CheckedParameters(self), self._noise_for(sample_shape, rng)
+        (df, row), scale = self._by_row(checked), self._root(checked).triangle
+        # The inverse's factor is lower triangular only if the rows count the other way.
+        half_df = (df - (self._size - 1 - row if self._is_inverse else row)) * 0.5
+        log_chi = (log_standard_gamma(half_df, (*shape, self._size), noise) + LOG_2) * 0.5
+        white = noise.normal(shape + self.event_shape, checked.dtype)
+        below = checked.constant(lambda xp: xp.tril(white, -1))
+        triangle = la.diagonal_matrix(la.each(positive_exp, log_chi)) + below
+        if self._is_inverse:
+            factor, log_chi = la.solve_rows(triangle, scale, True), -log_chi
+        else:
+            factor = la.matmul(scale, triangle)
+        log_diagonal = la.diagonal_matrix(la.each(ops.log, la.diagonal(scale)) + log_chi)
+        free = pack_tril(la.each(_with_diagonal, factor, log_diagonal, la.identity_like(factor)))
+        return Point(PositiveDefinite(), checked.result(free, 1))
 
     def _draw_rows(self, root: Root, triangle: Variable) -> Variable:
         """A matrix whose transpose times itself is a draw."""

@@ -1,9 +1,12 @@
 """The base of the families that are a function of a Beta draw."""
 
+from typing import Any
+
 from chainer import Variable
 
 from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused
 from chainprob.functions import log_of_draw
 from chainprob.kernels import (
@@ -26,6 +29,13 @@ def beta_entropy(a: Expr, b: Expr) -> Expr:
 class BetaBase(Scalar):
     """A subclass offers the shapes ``_a`` and ``_b``, and maps the draw's logit to x and back."""
 
+    _free_shift: Any = 0
+    """The free coordinate of x, less that logit."""
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.logit_beta(self._a, self._b).shifted(self._free_shift)
+
     @fused
     def log_cdf(self: Traced, x: Expr) -> Expr:
         return log_beta_cdf(self._a, self._b, self._to_logit(x))
@@ -38,14 +48,26 @@ class BetaBase(Scalar):
     def icdf(self: Traced, x: Expr) -> Expr:
         return self._from_logit(logit_beta_quantile(self._a, self._b, x, 1 - x))
 
-    @fused
-    def _from_noise(
+    def _logit_draw(
         self: Traced, first: Expr, first_uniform: Expr, second: Expr, second_uniform: Expr
     ) -> Expr:
         a, b = self._a, self._b
         t = log_of_draw(a, first, first_uniform) - log_of_draw(b, second, second_uniform)
-        return self._inside(self._from_logit(logit_beta_draw(a, b, t)))
+        return logit_beta_draw(a, b, t)
+
+    @fused
+    def _from_noise(self: Traced, x: Expr, u: Expr, y: Expr, v: Expr) -> Expr:
+        return self._inside(self._from_logit(self._logit_draw(x, u, y, v)))
+
+    @fused
+    def _free_from_noise(self: Traced, x: Expr, u: Expr, y: Expr, v: Expr) -> Expr:
+        return ops.finite(self._logit_draw(x, u, y, v) + self._free_shift)
+
+    def _noise(self, shape: Shape, noise: Noise) -> list[Any]:
+        return [x for k in ("_a", "_b") for x in noise.boosted_gamma(self._array_of(k), shape)]
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        first, second = (noise.boosted_gamma(self._array_of(k), shape) for k in ("_a", "_b"))
-        return self._from_noise(*first, *second)
+        return self._from_noise(*self._noise(shape, noise))
+
+    def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
+        return self._free_from_noise(*self._noise(shape, noise))

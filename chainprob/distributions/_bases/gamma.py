@@ -6,6 +6,7 @@ from chainprob import constraints
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.functions import log_of_draw
 from chainprob.kernels import (
@@ -52,6 +53,10 @@ class GammaBase(Scalar):
 
     domain = constraints.nonnegative
     support = "positive"
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        return free_laws.log_gamma(self._shape).shifted(ops.log(self._scale))
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:
@@ -111,6 +116,14 @@ class GammaBase(Scalar):
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         return self._from_noise(*noise.boosted_gamma(self._array_of("_shape"), shape))
+
+    @fused
+    def _free_from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
+        t = log_gamma_draw(self._shape, log_of_draw(self._shape, boosted, uniform))
+        return ops.finite(ops.log(self._scale) + t)
+
+    def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
+        return self._free_from_noise(*noise.boosted_gamma(self._array_of("_shape"), shape))
 
 
 @register_kl(GammaBase, GammaBase)

@@ -5,6 +5,7 @@ from typing import ClassVar
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob.distributions._bases.scalar import Scalar
+from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import Expr, ops
@@ -22,6 +23,8 @@ class LocationScale(Scalar):
     _standard_mean: ClassVar[float] = 0
     _standard_stddev: ClassVar[float]
     _standard_entropy: ClassVar[float]
+    _standard_law: ClassVar[free_laws.Law | None] = None
+    """A symmetric shape may leave this out."""
 
     def __init__(
         self, loc: ArrayLike, scale: ArrayLike, *, validate_args: bool | None = None
@@ -33,6 +36,12 @@ class LocationScale(Scalar):
 
     def _standard_log_sf(self: Traced, z: Expr) -> Expr:
         return self._standard_log_cdf(-z)
+
+    @property
+    def _free_law(self: Traced) -> free_laws.Law:
+        if self._standard_law is None:
+            return free_laws.symmetric(self)
+        return self._standard_law.scaled(self.scale).shifted(self.loc)
 
     @fused
     def log_prob(self: Traced, x: Expr) -> Expr:

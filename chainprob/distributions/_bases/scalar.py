@@ -6,8 +6,8 @@ import chainer
 from chainer import Variable
 
 from chainprob._random import Noise
+from chainprob.distributions._bases.at_points import AtPoints
 from chainprob.distributions._core.fused import (
-    ElementwiseDistribution,
     Traced,
     fused,
     fused_property,
@@ -15,7 +15,7 @@ from chainprob.distributions._core.fused import (
 from chainprob.kernels import INF, Expr, Shape, formula, frozen, in_float64, ops
 
 
-class Scalar(ElementwiseDistribution):
+class Scalar(AtPoints):
     """A subclass defines the two log tails, ``icdf``, and one of ``variance`` and ``stddev``.
 
     Unless it says otherwise, it draws by inverting the cdf.

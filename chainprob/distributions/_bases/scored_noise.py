@@ -4,9 +4,8 @@ from typing import Any
 
 from chainer import Variable
 
-from chainprob import _arrays
 from chainprob._random import Noise
-from chainprob.distributions._core.fused import ElementwiseDistribution
+from chainprob.distributions._bases.at_points import AtPoints
 from chainprob.kernels import Shape
 
 
@@ -16,12 +15,7 @@ def keeps_methods(d: Any, family: type) -> bool:
     return all(getattr(type(d), name) is getattr(family, name) for name in names)
 
 
-def noise_for(d: Any, sample_shape: int | Shape, rng: Any) -> tuple[Shape, Noise]:
-    shape = _arrays.as_shape(sample_shape, "sample_shape") + d.batch_shape
-    return shape, d._noise_for(shape, rng)
-
-
-class ScoredByNoise(ElementwiseDistribution):
+class ScoredByNoise(AtPoints):
     """A subclass defines ``_noise``, and the fused ``_from_noise`` and ``_log_prob_from_noise``."""
 
     has_rsample = True
@@ -41,5 +35,5 @@ class ScoredByNoise(ElementwiseDistribution):
         family = next(cls for cls in type(self).__mro__ if "_log_prob_from_noise" in vars(cls))
         if not keeps_methods(self, family):
             return super().sample_and_log_prob(sample_shape, rng)
-        noise = self._noise(*noise_for(self, sample_shape, rng))
+        noise = self._noise(*self._noise_for(sample_shape, rng))
         return self._from_noise(noise), self._log_prob_from_noise(noise)

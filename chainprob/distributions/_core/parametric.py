@@ -262,23 +262,22 @@ class Parametric(Distribution):
         """Draw an array whose shape is ``shape``, which ends in the batch, then the event."""
         raise self._lacks("sample_n")
 
-    def _noise_for(self, shape: Shape, rng: Any) -> Noise:
+    def _noise_for(self, sample_shape: int | Shape, rng: Any) -> tuple[Shape, Noise]:
         if self._needs_float64 and self._dtype != FLOAT64:
             raise ValueError(
                 f"{type(self).__name__} cannot draw {self._dtype} samples, because its parameters "
                 'are not valid in that dtype: set chainer.config.dtype = np.dtype("float64")'
             )
-        return Noise(self._parameters.device, rng, math.prod(shape))
+        shape = _arrays.as_shape(sample_shape, "sample_shape") + self._batch_shape
+        return shape, Noise(self._parameters.device, rng, math.prod(shape))
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
-        shape = _arrays.as_shape(n, "n") + self._batch_shape
-        return self._draw(shape, self._noise_for(shape, rng))
+        return self._draw(*self._noise_for(_arrays.as_shape(n, "n"), rng))
 
     def sample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
         if type(self).sample_n is not Parametric.sample_n:
             return super().sample(sample_shape, rng)
-        shape = _arrays.as_shape(sample_shape, "sample_shape") + self._batch_shape
-        return self._draw(shape, self._noise_for(shape, rng))
+        return self._draw(*self._noise_for(sample_shape, rng))
 
     def _with(self, parameters: ParameterSet, batch_shape: Shape) -> Any:
         other = object.__new__(type(self))

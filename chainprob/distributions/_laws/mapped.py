@@ -25,7 +25,7 @@ from chainprob.distributions._laws.law import (
 from chainprob.distributions._laws.leaves import Density
 from chainprob.functions import as_dtype
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, cast, formula, ops
-from chainprob.transforms import Transform
+from chainprob.transforms import Compose, Point, Transform, carried
 
 
 @formula
@@ -135,6 +135,15 @@ class Mapped(Law):
             x, inside = self.moved(x, near.atom), inside | (near.atom == near.atom)
         return self.either(inside, x, beyond), near
 
+    def _unrounded_source(self, y: Variable) -> Point | None:
+        """Beside atoms no Point is read. This one tells where the density's share is lost."""
+        if not (self.has_atoms and self.has_density and self.of.last_to_magnify >= 0):
+            return None
+        with chainer.no_backprop_mode():
+            back = Compose([step for step, _ in self.steps]).inv
+            found = carried(back, as_dtype(y, FLOAT64), False)
+        return found[0] if found and isinstance(found[0], Point) else None
+
     def locate(self, x: Any) -> Nearby:
         if not self.has_atoms:
             return self.base.locate(x)
@@ -168,6 +177,9 @@ class Mapped(Law):
         value, is_mass = self.base.score(x)
         if not self.has_density:
             return Score(value, is_mass)
+        if (point := self._unrounded_source(y)) is not None:
+            checked = point.checked(lambda x: self.base.score(x).value, 0, value)
+            value = self.either(is_mass, value, checked)
         outside, y = abs(x.array) == INF, self.either(is_mass, self.array(y), y)
         log_det: Any = 0
         for step, dtype in reversed(self.steps):
@@ -177,7 +189,10 @@ class Mapped(Law):
 
     @once
     def _pulled(self, cut: Cut) -> Cut:
-        return Cut(self._source(cut.x)[0], cut.after ^ (self.rises() ^ True))
+        x, point = self._source(cut.x)[0], self._unrounded_source(cut.x)
+        if point is not None and (found := point.drift(point.value())) is not None:
+            x = self.either((found[1] > 0) & (abs(x.array) < INF), NAN, x)
+        return Cut(x, cut.after ^ (self.rises() ^ True))
 
     def _sides(self, a: Cut | None, b: Cut | None) -> tuple[Cut | None, Cut | None]:
         rises, (a, b) = self.rises(), (cut and self._pulled(cut) for cut in (a, b))

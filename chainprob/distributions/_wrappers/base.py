@@ -201,3 +201,22 @@ class Wrapper(Parametric):
             own = [f"{name}={summarise(v)}" for name, v in self._parameters.variables().items()]
         batch = [f"batch_shape={self._batch_shape}"] if self._batch_shape else []
         return f"{type(self).__name__}({', '.join([*self._shown_parts(), *own, *batch])})"
+
+
+def float64_copy(d: Any) -> Any:
+    """``d`` in float64, with its numbers as its own dtype rounds them; None if that cannot be."""
+    if not isinstance(d, Wrapper) and (not isinstance(d, Parametric) or d._holds_other_arrays()):
+        wide = digits.widened(d)
+        return wide if getattr(wide, "_dtype", None) == FLOAT64 else None
+    held = d._parameters
+    if held.dtype == FLOAT64:
+        return d
+    given: dict[str, Any] = {k: d._in_float64(k, v) for k, v in held.variables().items()}
+    own = ParameterSet(held.owner, given, held.event_ndims, held.counts, FLOAT64)
+    wide = d._with(own, d.batch_shape)
+    if isinstance(d, Wrapper):
+        wide._parts = {name: float64_copy(d._part(name)) for name in d._parts}
+        if any(part is None for part in wide._parts.values()):
+            return None
+        wide._parameters = _BesideParts(own, wide._parts)
+    return wide

@@ -15,17 +15,19 @@ from chainer.backends import cuda
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._chainer_internals import given_class_weights
+from chainprob._distribution import draw
 from chainprob.distributions._laws import methods
 from chainprob.distributions._laws.law import Context
 from chainprob.distributions._laws.leaves import law_of
 from chainprob.distributions._laws.mixed import Mixed, by_rank
 from chainprob.distributions._laws.quantiles import icdf
+from chainprob.distributions._wrappers.at_points import quantile_point
 from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions._wrappers.scalar_wrapper import tail_method
 from chainprob.distributions.categorical import Categorical
-from chainprob.functions import as_dtype, joint_log, mixtures, node_for, sum_last
+from chainprob.functions import as_dtype, joint_log, mixtures, node_for, subtract, sum_last
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, formula, ops
-from chainprob.transforms import innermost
+from chainprob.transforms import Point, draw_point, exact_log_prob_at, innermost, logit_cdf_at
 
 
 @formula
@@ -81,6 +83,16 @@ def _tail(name: str) -> Any:
         )
 
     return method
+
+
+@formula
+def _log_below(logit: Expr) -> Expr:
+    return -ops.softplus(-logit)
+
+
+@formula
+def _log_above(logit: Expr) -> Expr:
+    return -ops.softplus(logit)
 
 
 class MixtureBase(Wrapper):
@@ -169,6 +181,41 @@ class MixtureBase(Wrapper):
         d, x = self._read_data(x, "log_prob")
         return d._log_average(d._scores(x))
 
+    def _each_at(self, ask: Callable[..., Any], point: Point) -> Variable | None:
+        """``ask(component, point)`` for each component, if all can answer."""
+        lifted = self._lifted_point(point)
+        values = [ask(part, lifted) for part in self._families]
+        return None if any(value is None for value in values) else self._stacked(values)
+
+    def _lifted_point(self, point: Point) -> Point:
+        return point
+
+    def _log_prob_at(self, point: Point) -> Variable | None:
+        scores = self._each_at(exact_log_prob_at, point)
+        return None if scores is None else self._log_average(scores)
+
+    def _logit_cdf_at(self, x: Variable | Point) -> Variable | None:
+        logits = self._each_at(logit_cdf_at, x) if isinstance(x, Point) else None
+        if logits is None:
+            return None
+        tails = (node_for(rule).over([logits]) for rule in (_log_below, _log_above))
+        return node_for(subtract).over([self._log_average(tail) for tail in tails])
+
+    def _quantile_at(self, logit: Variable) -> Point | None:
+        return None if self._has_atoms_and_density else quantile_point(self, logit)
+
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
+        names = [name for name in self._parts if name != "mixing"]
+        with chainer.no_backprop_mode():
+            first, *rest = (draw_point(self._spread(name), sample_shape, rng) for name in names)
+            if first is None or None in rest:
+                return None
+            axis = len(sample_shape + self._batch_shape)
+            if not self._inner_axes(names[0]):
+                first = first.joined(rest, lambda arrays: F.stack(arrays, axis))
+            label = draw(self._spread("mixing"), sample_shape, rng).array
+            return first and first.rearranged(lambda each: self._chosen(each.array, label))
+
     def responsibilities(self, x: ArrayLike) -> Variable:
         """The probability of each component given ``x``, along a new last axis.
 
@@ -253,16 +300,20 @@ class MixtureBase(Wrapper):
         with d._context() as context:
             return as_dtype(icdf(d._law(context.wide), q), d._dtype)
 
+    def _chosen(self, each: Any, label: Any) -> Variable:
+        """Of an array whose axis after those of ``label`` lists the components, those labelled."""
+        event = each.shape[label.ndim + 1 :]
+        with quietly_on(label) as xp:
+            rows = each.reshape(label.size, self.mixing._classes, *event)
+            x = rows[xp.arange(label.size), label.ravel()].reshape(label.shape + event)
+            label = label.reshape(label.shape + (1,) * len(event))
+            if x.dtype.kind == "f":  # bad weights give the label -1
+                x = node_for(_mixture_draw).over((x, label)).array
+            else:
+                x = xp.where(label < 0, -1, x)
+        return Variable(x, requires_grad=False)
+
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         with chainer.no_backprop_mode():
             label = self._draw_from("mixing", n, rng).array
-            each, event = self._draw_each(n, rng), self.event_shape
-            with quietly_on(label) as xp:
-                rows = each.reshape(label.size, self.mixing._classes, *event)
-                x = rows[xp.arange(label.size), label.ravel()].reshape(label.shape + event)
-                label = label.reshape(label.shape + (1,) * len(event))
-                if x.dtype.kind == "f":  # bad weights give the label -1
-                    x = node_for(_mixture_draw).over((x, label)).array
-                else:
-                    x = xp.where(label < 0, -1, x)
-        return Variable(x, requires_grad=False)
+            return self._chosen(self._draw_each(n, rng), label)

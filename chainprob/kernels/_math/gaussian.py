@@ -7,6 +7,7 @@ import numpy as np
 
 from chainprob.kernels._math import coefficients
 from chainprob.kernels._math.elementary import INF, exp, fitted, horner, log, log1p, minimum, sqrt
+from chainprob.kernels._math.logistic import sigmoid
 from chainprob.kernels._trace.expr import Expr
 from chainprob.kernels._trace.formula import (
     Formula,
@@ -88,6 +89,26 @@ def ndtri(p: Expr) -> Expr:
     w = where(log_tail == -INF, INF, by_precision(*steps))
     u = p - 0.5
     return where(abs(u) <= 0.25, u * fitted(u * u, coefficients.NDTRI), where(u < 0, -w, w))
+
+
+@formula
+def ndtri_of_logit(t: Expr) -> Expr:
+    """``ndtri(sigmoid(t))``, however small either tail is."""
+    fall = abs(t)
+    far = sqrt(2) * sqrt(fall - 0.5 * log(fall) - 0.5 * math.log(4 * math.pi))
+    for _ in range(2):  # Newton's method on the logarithm of the tail
+        mills = _mills_ratio(far)
+        far += (log(mills) - 0.5 * far * far - LOG_SQRT_2PI + fall) * mills
+    size = rarely(
+        fall > by_precision(80, 700), where(fall == INF, INF, far), -ndtri(sigmoid(-fall))
+    )
+    return where(t < 0, -size, size)
+
+
+@ndtri_of_logit.partials
+def _(t: Expr) -> Expr:
+    sign = where(t < 0, -1, 1)
+    return sigmoid(sign * t) / normal_hazard(sign * ndtri_of_logit(t))
 
 
 ndtr.partials(normal_density)

@@ -108,11 +108,9 @@ _quantile = implicit(
 )
 
 
-def logit_beta_quantile(a: Expr, b: Expr, below: Expr, above: Expr) -> Expr:
-    """The ``t`` with these tail probabilities. Passing both lets either be tiny."""
-    upper = above < below
+def _solve(a: Expr, b: Expr, upper: Expr, target: Expr) -> Expr:
+    """The ``t`` at which the logarithm of the smaller tail is ``target``."""
     first, second = where(upper, b, a), where(upper, a, b)
-    target = where(upper, where(above < 0.25, log(above), log1p(-below)), log(below))
 
     def correction(t: Expr, a: Expr, b: Expr, target: Expr) -> Expr:
         # The log-cdf is concave in t, so after one step Newton's method closes in from below.
@@ -120,4 +118,27 @@ def logit_beta_quantile(a: Expr, b: Expr, below: Expr, above: Expr) -> Expr:
 
     root = newton(correction, log(first / second), [first, second, target])
     root = where(target == -INF, -INF, root)
-    return _quantile(a, b, below, where(upper, -root, root))
+    return where(upper, -root, root)
+
+
+def logit_beta_quantile(a: Expr, b: Expr, below: Expr, above: Expr) -> Expr:
+    """The ``t`` with these tail probabilities. Passing both lets either be tiny."""
+    upper = above < below
+    target = where(upper, where(above < 0.25, log(above), log1p(-below)), log(below))
+    return _quantile(a, b, below, _solve(a, b, upper, target))
+
+
+def _slopes_at_logit(a: Expr, b: Expr, logit: Expr, t: Expr) -> list[Expr]:
+    sign = where(logit > 0, -1, 1)
+    smaller = where(logit > 0, b, a), where(logit > 0, a, b), sign * t
+    return [*_drifts(a, b, t), sigmoid(-sign * logit) / _density_over_cdf(*smaller)]
+
+
+_quantile_at_logit = implicit(
+    "logit_beta_quantile_at_logit", ("a", "b", "logit", "t"), _slopes_at_logit
+)
+
+
+def logit_beta_quantile_at_logit(a: Expr, b: Expr, logit: Expr) -> Expr:
+    """The ``t`` whose cdf has this logit."""
+    return _quantile_at_logit(a, b, logit, _solve(a, b, logit > 0, -softplus(abs(logit))))

@@ -8,7 +8,7 @@ series or Legendre's continued fraction, or for large ``k``, where those are slo
 from chainprob.kernels._math.elementary import INF, exp, log, log1p, maximum, sqrt
 from chainprob.kernels._math.gamma import lgamma, lgamma1p, log_gamma_kernel
 from chainprob.kernels._math.iteration import implicit, integrate, newton, sum_series
-from chainprob.kernels._math.logistic import log1mexp
+from chainprob.kernels._math.logistic import log1mexp, sigmoid, softplus
 from chainprob.kernels._math.near_zero import exp_excess
 from chainprob.kernels._trace.expr import Expr
 from chainprob.kernels._trace.formula import formula, frozen, rarely, where
@@ -100,10 +100,9 @@ def _drift(k: Expr, t: Expr) -> Expr:
 log_gamma_draw = implicit("log_gamma_draw", ("k", "t"), lambda k, t: [_drift(k, t)])
 
 
-def _solve(k: Expr, below: Expr, above: Expr) -> Expr:
+def _solve(k: Expr, upper: Expr, target: Expr) -> Expr:
+    """The ``t`` at which the logarithm of the smaller tail is ``target``."""
     # Each log-tail is concave in t, so from outside the root Newton's steps never overshoot.
-    upper = above < below
-    target = where(upper, where(above < 0.25, log(above), log1p(-below)), log(below))
     spread = sqrt(-2 * k * target)
     outside_below = maximum((target + lgamma(k + 1)) / k, log(maximum(k - spread, 0)))
     start = where(upper, log(k + spread - target), outside_below)
@@ -114,7 +113,7 @@ def _solve(k: Expr, below: Expr, above: Expr) -> Expr:
         return where(upper > 0, down, up)
 
     root = newton(correction, start, [k, target, upper])
-    return where(below == 0, -INF, where(above == 0, INF, root))
+    return where(target == -INF, where(upper, INF, -INF), root)
 
 
 _quantile = implicit(
@@ -129,4 +128,20 @@ _quantile = implicit(
 
 def log_gamma_quantile(k: Expr, below: Expr, above: Expr) -> Expr:
     """The ``t`` with these tail probabilities. Passing both lets either be tiny."""
-    return _quantile(k, below, _solve(k, below, above))
+    upper = above < below
+    target = where(upper, where(above < 0.25, log(above), log1p(-below)), log(below))
+    return _quantile(k, below, _solve(k, upper, target))
+
+
+def _slopes_at_logit(k: Expr, logit: Expr, t: Expr) -> list[Expr]:
+    below = sigmoid(-logit) / _density_over_tail(k, t, upper=False)
+    above = sigmoid(logit) / _density_over_tail(k, t, upper=True)
+    return [where(abs(t) == INF, 0, _drift(k, t)), where(logit > 0, above, below)]
+
+
+_quantile_at_logit = implicit("log_gamma_quantile_at_logit", ("k", "logit", "t"), _slopes_at_logit)
+
+
+def log_gamma_quantile_at_logit(k: Expr, logit: Expr) -> Expr:
+    """The ``t`` whose cdf has this logit."""
+    return _quantile_at_logit(k, logit, _solve(k, logit > 0, -softplus(abs(logit))))

@@ -2,9 +2,9 @@
 
 from chainprob.kernels._math import coefficients
 from chainprob.kernels._math.elementary import INF, exp, expm1, fitted, log, log1p
-from chainprob.kernels._math.logistic import log1mexp
+from chainprob.kernels._math.logistic import log1mexp, sigmoid, softplus
 from chainprob.kernels._trace.expr import Expr
-from chainprob.kernels._trace.formula import formula, where
+from chainprob.kernels._trace.formula import formula, rarely, where
 
 
 @formula
@@ -43,3 +43,25 @@ def log_cdf_from_hazard(log_hazard: Expr) -> Expr:
     """``log(1 - exp(-H))`` from ``log(H)``, also where the cumulative hazard ``H`` underflows."""
     hazard = exp(log_hazard)
     return where(log_hazard < -1, log_hazard + log_exprel(-hazard), log1mexp(-hazard))
+
+
+@formula
+def log_softplus(x: Expr) -> Expr:
+    """``log(log(1 + exp(x)))``, which turns the logit of a cdf into the log cumulative hazard."""
+    return rarely(x < -40, x, log(softplus(x)))
+
+
+@formula
+def log_softplus_log_slope(x: Expr) -> Expr:
+    return rarely(x < -40, -0.5 * exp(x), log(sigmoid(x) / softplus(x)))
+
+
+@formula
+def log_softplus_inverse(y: Expr) -> Expr:
+    size = exp(y)
+    return rarely(y < -40, y, size + log(-expm1(-size)))
+
+
+log_softplus.partials(lambda x: exp(log_softplus_log_slope(x)))
+log_softplus_log_slope.partials(lambda x: sigmoid(-x) - exp(log_softplus_log_slope(x)))
+log_softplus_inverse.partials(lambda y: exp(-log_softplus_log_slope(log_softplus_inverse(y))))
