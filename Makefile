@@ -2,7 +2,7 @@
 
 # The interpreter that creates the environments.
 PYTHON ?= python3
-# The CUDA major version for test-gpu: 12 or 13.
+# The CUDA major version for test-gpu and gpu-report: 12 or 13.
 CUDA ?= 12
 # Extra arguments for the example, the benchmark or pytest.
 ARGS ?=
@@ -12,7 +12,7 @@ BUILD_FILES := pyproject.toml setup.py bundled-chainer.txt
 # Enough to compile CUDA code on a machine with no driver.
 NVRTC := cupy-cuda13x==14.2.0 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'
 
-.PHONY: help demo test test-all lint docs benchmark test-gpu test-cuda test-stacks
+.PHONY: help demo test test-all lint docs benchmark test-gpu gpu-report test-cuda test-stacks
 # Two pips must not write to one environment at once.
 .NOTPARALLEL:
 
@@ -49,6 +49,9 @@ endif
 test-gpu: .venv/.has-test .venv/.has-cuda$(CUDA) ## Run the GPU tests (CUDA=12 or CUDA=13)
 	$(BIN)/python -c 'import chainer; chainer.get_device("@cupy:0").xp.zeros(1)'
 	$(BIN)/python -m pytest -m gpu $(ARGS)
+
+gpu-report: .venv/.has-test .venv/.has-benchmarks .venv/.has-cuda$(CUDA) ## Test and time a GPU in 9 minutes
+	$(BIN)/python tools/gpu_report.py $(ARGS)
 
 test-cuda: .venv-cuda/.ready ## Compile the CUDA kernels with NVRTC (needs no GPU)
 	CHAINPROB_REQUIRE_NVRTC=1 .venv-cuda/bin/python -m pytest -m nvrtc tests/kernels $(ARGS)

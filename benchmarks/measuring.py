@@ -1,6 +1,8 @@
 """Check that steps agree, and find the time and memory that they take."""
 
+import math
 import statistics
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Mapping
@@ -14,6 +16,11 @@ from workloads import Workload
 ROUNDS = 9
 SECONDS_PER_ROUND = 0.15
 AGREEMENT = 1e-3  # of the largest entry: loose enough for the peers' float32 rounding
+COMPARED = 1 << 22  # entries of one array; fetching all from a GPU would take seconds
+
+
+def _some_of(array: Any) -> Any:
+    return array.reshape(-1)[:: math.prod(array.shape) // COMPARED | 1]
 
 
 def check_agreement(workload: Workload, steps: dict[str, Step]) -> None:
@@ -21,12 +28,12 @@ def check_agreement(workload: Workload, steps: dict[str, Step]) -> None:
     for name, step in steps.items():
         their_value, their_gradients = step()
         for pair in zip([value, *gradients], [their_value, *their_gradients], strict=True):
-            ours, theirs = map(to_host, pair)
+            ours, theirs = (to_host(_some_of(x)) for x in pair)
             error = np.abs(ours - theirs).max() / np.abs(ours).max()
             if workload.random:  # within five standard errors
                 gap = abs(ours.mean() - theirs.mean())
                 error = AGREEMENT * gap / (5 * ours.std() * np.sqrt(2 / ours.size))
-            if ours.shape != theirs.shape or not error <= AGREEMENT:
+            if tuple(pair[0].shape) != tuple(pair[1].shape) or not error <= AGREEMENT:
                 raise SystemExit(f"{workload.title}: chainprob and {name} disagree by {error:.2g}")
 
 
@@ -42,6 +49,14 @@ def milliseconds(steps: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
                 step()
                 times[name].append(time.perf_counter() - start)
     return {name: 1e3 * statistics.median(taken) for name, taken in times.items()}
+
+
+def release_memory(device: Any) -> None:
+    """Each library keeps what it frees on a GPU, where the next may need it."""
+    if device.xp is not np:
+        device.xp.get_default_memory_pool().free_all_blocks()
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
 
 
 def peak_megabytes(step: Step, device: Any) -> float:

@@ -14,7 +14,7 @@ import chainer.functions as F
 import numpy as np
 
 from contenders import CONTENDERS, wait_for
-from measuring import check_agreement, milliseconds, peak_megabytes
+from measuring import check_agreement, milliseconds, peak_megabytes, release_memory
 from workloads import WORKLOADS, Workload
 from workloads.catalogue import EVERY_FAMILY
 
@@ -43,10 +43,7 @@ class Result(NamedTuple):
 
 
 def measure(workload: Workload, names: list[str], device: Any, scale: int | None) -> Result:
-    make, usual = workload.inputs, 1
-    if device.xp is not np:
-        make, usual = workload.gpu_inputs or make, workload.gpu_scale
-    inputs = make(np.random.default_rng(0), scale or usual)
+    inputs = workload.inputs_on(device, scale)
     offered = {name: CONTENDERS[name].step_for(workload, inputs, device) for name in names}
     steps = {name: step for name, step in offered.items() if step}
     check_agreement(workload, steps)
@@ -144,6 +141,7 @@ def main() -> None:
     show(rows[0], rows[0])
     for workload in workloads:
         results.append(measure(workload, names, device, args.scale))
+        release_memory(device)
         rows.append(results[-1].cells(names))
         show(rows[-1], rows[0])
     if ratios := [ratio for r in results if (ratio := r.ratio(r.workload.rivals))]:

@@ -262,6 +262,19 @@ def constant(array: np.ndarray, device: Any) -> Variable:
     return new_variable(array, False)
 
 
+def indices_beside(indices: np.ndarray, array: Any) -> Any:
+    """A vector of host indices, for use on ``array``. A GPU gets each vector only once."""
+    if isinstance(array, np.ndarray):
+        return indices
+    return _uploaded(indices.astype(np.int64).tobytes(), array.device.id)
+
+
+@functools.lru_cache(maxsize=256)
+def _uploaded(indices: bytes, device: int) -> Any:
+    with cuda.Device(device):
+        return cuda.cupy.asarray(np.frombuffer(indices, np.int64))
+
+
 def as_float(value: Given, dtype: np.dtype, device: Any) -> Variable:
     if isinstance(value, Literal):
         return constant(cast(value.array, dtype), device)

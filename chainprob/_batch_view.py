@@ -12,7 +12,7 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
-from chainprob._distribution import Distribution, draw
+from chainprob._distribution import Distribution, draw, on_own_device
 from chainprob.constraints import Constraint, Interval
 from chainprob.kernels import Shape
 
@@ -125,7 +125,8 @@ class BatchView(Distribution):
     def _evaluate(self, method: str, x: ArrayLike) -> Variable:
         x = _arrays.read(x, f"{method}: x")
         if isinstance(x, _arrays.Literal):
-            like = draw(self.base, (), self.xp.random.default_rng(0)).array
+            with on_own_device(self.base):
+                like = draw(self.base, (), self.xp.random.default_rng(0)).array
             dtype = like.dtype if like.dtype.kind == "f" else x.array.dtype
             x = _arrays.as_float(x, dtype, _arrays.device_of(like))
         event = self.event_shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -57,7 +58,7 @@ class Distribution(chainer.Distribution):
             )
         self.__dict__["_observing"] = True
         try:
-            with chainer.no_backprop_mode():
+            with chainer.no_backprop_mode(), on_own_device(self):
                 x = draw(self, (1,), self.xp.random.default_rng(0))
                 batch_shape = self.log_prob(x).shape[1:]
         finally:
@@ -281,6 +282,13 @@ def _own_index(item: Any) -> Any:
     return item
 
 
+def on_own_device(distribution: Any) -> Any:
+    """A context in which new arrays and generators go where the parameters are."""
+    held = reachable(distribution) if chainer.backends.cuda.available else ()
+    arrays = (value.array if isinstance(value, Variable) else value for _, value in held)
+    return chainer.backends.cuda.get_device_from_array(*arrays)
+
+
 @functools.lru_cache(maxsize=256)
 def _takes_rng(function: Any) -> bool:
     return "rng" in inspect.signature(function).parameters
@@ -288,12 +296,11 @@ def _takes_rng(function: Any) -> bool:
 
 def _call_with_rng(distribution: Any, method: str, argument: Any, rng: Any) -> Variable:
     function = getattr(type(distribution), method)
-    if rng is None:
-        x = function(distribution, argument)
-    elif _takes_rng(function):
-        x = function(distribution, argument, rng=rng)
+    if _takes_rng(function):
+        x = function(distribution, argument, **({} if rng is None else {"rng": rng}))
     else:
-        with _random.global_state_from(rng):
+        state = contextlib.nullcontext() if rng is None else _random.global_state_from(rng)
+        with on_own_device(distribution), state:
             x = function(distribution, argument)
     return chainer.as_variable(x)
 

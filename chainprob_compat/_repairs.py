@@ -151,6 +151,19 @@ def _silence_cudnn_advice(module: ModuleType) -> None:
         module.check_cuda_available._already_warned = True
 
 
+def _differentiate_on_the_right_device(module: Any) -> None:
+    """``chainer.grad`` finds a node's device from its retained inputs, and may find none."""
+    backprop = module._backprop
+
+    @functools.wraps(backprop)
+    def on_device(outputs: Any, *args: Any) -> Any:
+        with module.cuda.get_device_from_array(*[y.array for y in outputs]):
+            return backprop(outputs, *args)
+
+    if module.cuda.available:
+        module._backprop = on_device
+
+
 def _with_receivable(attribute: str, method: Callable[..., None]) -> Callable[..., None]:
     """Make each parameter's ``array`` or ``grad`` a buffer that MPI can write to, then call.
 
@@ -184,6 +197,7 @@ REPAIRS = {
     "chainer._environment_check": Repair(_skip_environment_check, run_source=False),
     "chainer.backends.cuda": Repair(_silence_cudnn_advice),
     "chainer.distributions.categorical": Repair(_restore_meshgrid_list),
+    "chainer.function_node": Repair(_differentiate_on_the_right_device),
     "chainer.functions.array.as_strided": Repair(_restore_sctypes, _lend_sctypes),
     "chainer.functions.array.resize_images": Repair(_restore_float_alias),
     "chainer.serializers.hdf5": Repair(_carry_hdf5_text),

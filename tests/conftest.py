@@ -72,7 +72,9 @@ def _use(name):
     if name == "double" and not (USES_DOUBLE and shutil.which("g++")):
         pytest.skip("the device double needs g++, and CuPy not to be installed")
     with chainer.using_config("chainprob_cpu_backend", name if name in CPU else "auto"):
-        yield chainer.get_device("@numpy" if name in CPU else "@cupy:0")
+        yield chainer.get_device({"double": "@cupy:1", "gpu": "@cupy:0"}.get(name, "@numpy"))
+    if name == "double":
+        chainer.backends.cuda.cupy._device.reset()
 
 
 @pytest.fixture(params=CPU + GPU)

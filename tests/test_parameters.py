@@ -121,11 +121,11 @@ def test_devices(gpu):
     on_gpu = gpu.send(np.ones(2, "f"))
     assert D.Normal(on_gpu, [1, 2]).sample().xp is gpu.xp
     assert D.Normal(0, 1).log_prob(on_gpu).xp is gpu.xp
-    with pytest.raises(TypeError, match=r"loc is on @cupy:0 but scale is on @numpy"):
+    with pytest.raises(TypeError, match=r"loc is on @cupy:. but scale is on @numpy"):
         D.Normal(on_gpu, np.ones(2, "f"))
-    with pytest.raises(TypeError, match=r"loc is on @cupy:0 but x is on @numpy"):
+    with pytest.raises(TypeError, match=r"loc is on @cupy:. but x is on @numpy"):
         D.Normal(on_gpu, 1).log_prob(np.ones(2))
-    with pytest.raises(TypeError, match=r"NumPy Generator.*@cupy:0"):
+    with pytest.raises(TypeError, match=r"NumPy Generator.*@cupy:."):
         D.Normal(on_gpu, 1).sample(rng=np.random.default_rng(0))
 
 

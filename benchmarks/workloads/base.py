@@ -31,6 +31,13 @@ class Workload:
     gpu_inputs: Callable[[np.random.Generator, int], dict[str, np.ndarray]] | None = None
     """For a recursion, which fills a GPU with more sequences rather than longer ones."""
 
+    def inputs_on(self, device: Any, scale: int | None) -> dict[str, np.ndarray]:
+        """Host arrays, of the size that suits ``device`` unless there is a ``scale``."""
+        make, usual = self.inputs, 1
+        if device.xp is not np:
+            make, usual = self.gpu_inputs or make, self.gpu_scale
+        return make(np.random.default_rng(0), scale or usual)
+
 
 def normal(rng: np.random.Generator, *shape: int) -> np.ndarray:
     return rng.standard_normal(shape, dtype=np.float32)

@@ -31,7 +31,8 @@ def varies(domain: Any) -> bool:
 
 
 def _extreme(name: str, *bounds: Any) -> Any:
-    return functools.reduce(getattr(chainer.backend.get_array_module(*bounds), name), bounds)
+    with chainer.backends.cuda.get_device_from_array(*bounds):
+        return functools.reduce(getattr(chainer.backend.get_array_module(*bounds), name), bounds)
 
 
 class Union(Constraint):

@@ -71,7 +71,8 @@ def _centre_near(x: Expr, side: Expr, width: Expr, low: Expr, high: Expr, eps: E
 def _same_centre(x: Expr, width: Expr, low: Expr, high: Expr, eps: Expr) -> Expr:
     """A centre, as a function of the grid's parameters."""
     bins = Bins(width, low, high, eps)
-    return bins.centre(bins.nearest(x))
+    index = bins.nearest(x)
+    return ops.where(index == bins.last, high, bins.centre(index))
 
 
 @formula

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,7 +29,7 @@ from chainprob.distributions._laws.quantiles import icdf
 from chainprob.distributions._pushforward import Pushforward
 from chainprob.distributions.delta import Delta
 from chainprob.functions import as_dtype, node_for
-from chainprob.kernels import INF, Expr, Shape, formula
+from chainprob.kernels import INF, Expr, Shape, cached_attribute, formula
 from chainprob.transforms import (
     Compose,
     ElementwiseTransform,
@@ -178,7 +177,7 @@ class TransformedDistribution(Distribution):
     def _now(self, data: Variable | None = None) -> Pushforward:
         return Pushforward(self._base, self._chain, self._counts, data)
 
-    @functools.cached_property
+    @cached_attribute
     def _has_atoms(self) -> bool:
         """Whether this is a distribution of scalars with atoms, which its law then answers for."""
         if self._event_shape or self._base.event_shape or not self._chain.bijective:
@@ -321,7 +320,7 @@ class TransformedDistribution(Distribution):
         if (
             keeps_methods(self, TransformedDistribution)
             and self._chain.bijective
-            and not self._has_atoms
+            and (not self._has_atoms or self._now().discrete)
         ):
             return self._draw(sample_shape, rng, True)
         return super().sample_and_log_prob(sample_shape, rng)

@@ -18,7 +18,7 @@ import chainer
 import numpy as np
 
 from chainprob.kernels import _buffers
-from chainprob.kernels._fork import cached_attribute
+from chainprob.kernels._fork import cached_attribute, imported
 from chainprob.kernels._indexed import _cuda, _source
 from chainprob.kernels._layout import FLOAT64, Shape
 from chainprob.kernels._run import cast, run_indexed, use_compiled
@@ -54,7 +54,7 @@ class recursion:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.__doc__ = function.__doc__
-        self._built: dict[Any, Any] = {}
+        self._sources: dict[Any, str] = {}
 
     def __call__(self, count: int, cost: int, *arrays: Any, **sizes: int) -> None:
         if not count:
@@ -82,15 +82,13 @@ class recursion:
 
     def _on_cuda(self, count: int, arrays: Sequence[Any], sizes: dict[str, int]) -> None:
         kinds = tuple((array.dtype.kind, array.ndim) for array in arrays)
-        if ("cuda", kinds) not in self._built:
-            code = _cuda.to_cuda(self.function, kinds)
-            kernel = chainer.backends.cuda.cupy.RawKernel(code, _cuda.KERNEL_NAME)
-            self._built["cuda", kinds] = kernel
+        if kinds not in self._sources:
+            self._sources[kinds] = _cuda.to_cuda(self.function, kinds)
         numbers = [size for array in arrays for size in array.shape]
         numbers += [*(sizes[name] for name in _source.sizes_of(self.function)), count]
-        with arrays[0].device:
-            blocks = (-(-count // _BLOCK),)
-            self._built["cuda", kinds](blocks, (_BLOCK,), (*arrays, *map(np.int64, numbers)))
+        imported("chainprob.kernels._cuda.machine_code").launch(
+            self._sources[kinds], _cuda.KERNEL_NAME, -(-count // _BLOCK), _BLOCK, arrays, numbers
+        )
 
 
 def scratch(xp: Any, *shape: int) -> Any:

@@ -13,7 +13,7 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob import _arrays
-from chainprob._distribution import draw, require_distribution
+from chainprob._distribution import draw, on_own_device, require_distribution
 from chainprob.testing import _fit
 from chainprob.testing._gradients import check_grads
 from chainprob.testing._options import check_order
@@ -56,10 +56,10 @@ def check_distribution(
             f"{caller}: the statistical checks need at least 1000 samples, not {samples}"
         )
     check_order(caller, order)
-    rng = dist.xp.random.default_rng(seed)
-    leaves, rebuild = parametrise(dist)
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), on_own_device(dist):
+            rng = dist.xp.random.default_rng(seed)
+            leaves, rebuild = parametrise(dist)
             _check_shapes(dist, rng)
             wide = rebuild(leaves)
             with chainer.no_backprop_mode():

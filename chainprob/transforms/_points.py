@@ -7,7 +7,6 @@ point has no log-determinant, and large terms never have to cancel.
 from __future__ import annotations
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from chainer import Variable
 
 from chainprob._arrays import quietly_on, surely
 from chainprob.functions import algebra, as_dtype, node_for, plus, sum_last
-from chainprob.kernels import INF, NAN, Expr, Shape, formula, ops
+from chainprob.kernels import INF, NAN, Expr, Shape, cached_attribute, formula, ops
 from chainprob.transforms import _intervals
 from chainprob.transforms._placement import Place
 from chainprob.transforms._supports import strictly_within
@@ -177,7 +176,7 @@ class Between(Point):
     def __init__(self, free: Variable, low: Any, high: Any) -> None:
         self.free, self.low, self.high = free, _plain(low), _plain(high)
 
-    @functools.cached_property
+    @cached_attribute
     def bounds(self) -> list[Variable]:
         return [Place.of(self.free).put(bound) for bound in (self.low, self.high)]
 

@@ -85,9 +85,12 @@ class Permute(_Rearranging):
     inv: Any = property(lambda self: Permute(np.argsort(self.permutation), self.axis))
 
     def forward(self, x: ArrayLike) -> Variable:
-        order, rest = np.array(self.permutation, np.intp), [slice(None)] * (-1 - self.axis)
-        there, back = (..., order, *rest), (..., np.argsort(order), *rest)
-        return linear("Permute", lambda a: a[there], lambda a: a[back], self._read(x))
+        x, order = self._read(x), np.array(self.permutation, np.intp)
+        there, back = (
+            (..., _arrays.indices_beside(indices, x.array), *[slice(None)] * (-1 - self.axis))
+            for indices in (order, np.argsort(order))
+        )
+        return linear("Permute", lambda a: a[there], lambda a: a[back], x)
 
     def forward_shape(self, shape: Shape) -> Shape:
         if self._split_shape(shape, -self.axis)[1][0] != len(self.permutation):

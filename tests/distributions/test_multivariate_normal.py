@@ -130,6 +130,7 @@ def test_one_factorisation_and_one_solve_for_each_matrix(double, monkeypatch):
         return solve(a, b, *args, **options)
 
     monkeypatch.setattr(linalg, "solve_triangular", spy)
+    monkeypatch.setattr(double.xp, "__version__", "14.2.0")
     covariance = double.send(definite(8)(np.random.default_rng(0), (9,)))
     double.xp.counts.clear()
     d = MultivariateNormal(double.send(np.zeros((10, 9, 8))), covariance, validate_args=True)

@@ -13,30 +13,41 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def cupy():
+def cupy(monkeypatch):
     import cupy
 
     if hasattr(cupy, "IS_DOUBLE"):
         (pytest.fail if "CHAINPROB_REQUIRE_NVRTC" in os.environ else pytest.skip)("needs CuPy")
+    # CuPy's choice of target is the one step of a compile that needs a driver.
+    target = "-arch=sm_90", "cubin"
+    monkeypatch.setattr(cupy.cuda.compiler, "_get_arch_for_options_for_nvrtc", lambda _: target)
     return cupy
 
 
 def compile_for_gpu(source):
-    from cupy.cuda import nvrtc
+    """By the very call that a GPU would make."""
+    from cupy.cuda.compiler import CompileException
 
-    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    from chainprob.kernels._cuda.machine_code import compile_for
+
     try:
-        nvrtc.compileProgram(program, ["-arch=sm_90"])
-    except nvrtc.NVRTCError:
-        pytest.fail(f"{nvrtc.getProgramLog(program)}\n{source}")
-    size = len(nvrtc.getCUBIN(program))
-    nvrtc.destroyProgram(program)
-    return size
+        return compile_for("90", source)
+    except CompileException as error:
+        pytest.fail(f"{error}\n{source}")
 
 
 def test_a_broken_kernel_is_noticed(cupy):
     with pytest.raises(pytest.fail.Exception, match="undefined"):
         compile_for_gpu('extern "C" __global__ void k(float* y) { *y = nonesuch; }')
+
+
+def test_kernels_keep_subnormals(cupy, monkeypatch):
+    source = 'extern "C" __global__ void k(float* y) { *y = *y > 0 ? log(*y) : 0; }'
+    compiler, as_text = cupy.cuda.compiler, ("-arch=compute_90", "ptx")
+    monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch: as_text)
+    flushing, _ = compiler.compile_using_nvrtc(source, ("-ftz=true",), "90")
+    assert b".ftz" in flushing
+    assert b".ftz" not in compile_for_gpu(source)
 
 
 def test_every_generated_kernel_compiles(cupy, tmp_path):
@@ -70,6 +81,9 @@ import cupy
 from cupy import _array
 print(*cupy.MIRRORED, *(f"ndarray.{name}" for name in _array.ATTRIBUTES + _array.METHODS))
 print(*(f"random.{owner}{name}" for name in cupy.random.SAMPLERS for owner in ("", "Generator.")))
+print("cuda.Module.load cuda.Module.get_function cuda.Device.compute_capability linalg.solve")
+for part in "compiler", "nvrtc", "runtime":
+    print(*(f"cuda.{part}.{name}" for name in vars(getattr(cupy.cuda, part))))
 """
     folder = ROOT / "tests" / "support" / "device_double"
     for name in subprocess.check_output(

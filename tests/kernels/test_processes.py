@@ -131,8 +131,9 @@ def test_a_cache_that_others_can_write_to_is_not_used(tmp_path):
 
 def test_threads_and_forked_children(tmp_path):
     code = """
-        import concurrent.futures, chainer
+        import concurrent.futures, multiprocessing, chainer
 
+        multiprocessing.set_start_method("fork")  # no longer the default in Python 3.14
         with concurrent.futures.ThreadPoolExecutor(6) as pool:
             sums = set(pool.map(lambda _: score(), range(60)))
 

@@ -249,7 +249,7 @@ def series(law: Law, step: Any, integrand: Integrand, a: Cut | None, b: Cut | No
         x, f = at(places)
         log_rest = rays.pair(*part.tails(Cut(law.variable(x), rays.sign < 0))).array
         needed, wanted = (
-            float(cuda.to_cpu(rays.last_that_matters(places, v, log_rest).max(initial=0))) + 1
+            float(cuda.to_cpu(rays.last_that_matters(places, v, log_rest)).max(initial=0)) + 1
             for v in (xp.ones_like(x), f.array)
         )
     size = max(2 * math.prod(rays.shape), 1)

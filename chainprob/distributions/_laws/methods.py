@@ -65,10 +65,10 @@ def log_interval_prob(d: Any, low: ArrayLike, high: ArrayLike) -> Variable:
     shapes = {name: value.shape for name, value in given.items()}
     _arrays.broadcast_shape(owner, shapes | {"batch shape": tuple(d.batch_shape)})
     held, like = getattr(d, "_parameters", None), first_array(d)
-    is_placed = like is not None and (held is None or held.has_own_device)
-    device = (
-        _arrays.common_device(owner, {"it": like, **given} if is_placed else given) or _arrays.CPU
-    )
+    if held is not None:  # whose first array may be a part's plain numbers, still on the host
+        like = _arrays.constant(np.zeros(()), held.device) if held.has_own_device else None
+    placed = given if like is None else {"it": like, **given}
+    device = _arrays.common_device(owner, placed) or _arrays.CPU
     dtype = held.dtype if held else chainer.get_dtype() if like is None else like.dtype
     d = beside(d, Place(dtype, device))
     bounds = [_arrays.as_float(value, FLOAT64, device) for value in given.values()]

@@ -26,7 +26,7 @@ from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions._wrappers.scalar_wrapper import tail_method
 from chainprob.distributions.categorical import Categorical
 from chainprob.functions import as_dtype, joint_log, mixtures, node_for, subtract, sum_last
-from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, formula, ops
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, cached_attribute, formula, ops
 from chainprob.transforms import Point, draw_point, exact_log_prob_at, innermost, logit_cdf_at
 
 
@@ -151,7 +151,7 @@ class MixtureBase(Wrapper):
         weight, given = self._weights()
         return self._to_batch(mixtures.MixtureLogProb(given).apply((log_values, weight))[0])
 
-    @functools.cached_property
+    @cached_attribute
     def _has_atoms_and_density(self) -> bool:
         inner = [innermost(part) for part in self._families]
         if any(part.event_shape for part in inner):

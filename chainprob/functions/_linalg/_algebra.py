@@ -119,6 +119,8 @@ def identity_like(x: Any) -> Any:
 
 def take(x: Any, indices: np.ndarray | slice, axis: int) -> Any:
     """Select distinct ``indices`` along a negative ``axis``."""
+    if not isinstance(indices, slice):
+        indices = _arrays.indices_beside(indices, array_of(x))
     index, shape = (..., indices, *[slice(None)] * (-1 - axis)), x.shape
 
     def put(a: Any) -> Any:

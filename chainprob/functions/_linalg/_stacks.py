@@ -144,11 +144,13 @@ def solve(lower: Any, rows: Any, transpose: bool = False) -> Any:
         return rows
     lower = packed(lower)
     if not isinstance(rows, np.ndarray):
-        return _solve_by_cublas(lower, rows, transpose)
+        takes_stacks = int(module_of(rows).__version__.split(".")[0]) >= 14
+        method = _solve_by_cublas if count == 1 or takes_stacks else _solve_by_lu
+        return method(lower, rows, transpose)
     if count == 1:
         _blas.solve(lower, rows, transpose)
     elif not use_compiled(max(lower.size, rows.size)):
-        return _solve_by_numpy(lower, rows, transpose)
+        return _solve_by_lu(lower, rows, transpose)
     elif width * size * size <= _SMALL_SOLVE:
         loop = _blas.loops().solve_transposed if transpose else _blas.loops().solve
         loop(_side_of(lower), lower, rows)
@@ -157,15 +159,16 @@ def solve(lower: Any, rows: Any, transpose: bool = False) -> Any:
     return rows
 
 
-def _solve_by_numpy(lower: np.ndarray, rows: np.ndarray, transpose: bool) -> np.ndarray:
-    # NumPy has only LU. On an upper triangle that never pivots, and is plain back substitution.
-    lower = np.tril(lower)
+def _solve_by_lu(lower: Any, rows: Any, transpose: bool) -> Any:
+    """For stacks, NumPy and CuPy 13 have only LU. On an upper triangle that never pivots."""
+    xp = module_of(lower)
+    lower = xp.tril(lower)
     ok = is_triangular(lower, positive=False) & diagonal_of(lower).all(axis=1)
     lower = or_identity(lower, ok)
     if transpose:
-        columns = np.linalg.solve(transposed(lower), transposed(rows))
+        columns = xp.linalg.solve(transposed(lower), transposed(rows))
     else:
-        columns = np.linalg.solve(lower[:, ::-1, ::-1], transposed(rows)[:, ::-1])[:, ::-1]
+        columns = xp.linalg.solve(lower[:, ::-1, ::-1], transposed(rows)[:, ::-1])[:, ::-1]
     return nan_unless(packed(transposed(columns)), ok)
 
 

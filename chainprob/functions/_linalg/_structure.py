@@ -9,7 +9,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
-from chainprob._arrays import ArrayLike, module_of
+from chainprob._arrays import ArrayLike, indices_beside, module_of
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _checks, _stacks
 from chainprob.functions._linalg._node import MatrixNode, linear
@@ -113,11 +113,11 @@ def _triangle_maps(size: int, diagonal: bool) -> tuple[Any, Any]:
     rows, columns = np.tril_indices(size, 0 if diagonal else -1)
 
     def pack(a: Any) -> Any:
-        return a[..., rows, columns]
+        return a[..., indices_beside(rows, a), indices_beside(columns, a)]
 
     def unpack(v: Any) -> Any:
         a = module_of(v).zeros((*v.shape[:-1], size, size), v.dtype)
-        a[..., rows, columns] = v
+        a[..., indices_beside(rows, a), indices_beside(columns, a)] = v
         return a
 
     return pack, unpack

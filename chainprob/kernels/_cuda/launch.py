@@ -9,6 +9,7 @@ import numpy as np
 
 from chainprob.kernels import _layout
 from chainprob.kernels._cuda import source
+from chainprob.kernels._cuda.machine_code import launch
 from chainprob.kernels._layout import LOADABLE, Shape
 from chainprob.kernels._trace.program import Program
 
@@ -124,7 +125,6 @@ def _call(
     numbers: list[int],
 ) -> None:
     if signature not in program.built:
-        code = source.source(program, signature)
-        program.built[signature] = cupy.RawKernel(code, source.KERNEL_NAME)
+        program.built[signature] = source.source(program, signature)
     blocks = min(-(-threads // _BLOCK), _MAX_BLOCKS)
-    program.built[signature]((blocks,), (_BLOCK,), (*arrays, *map(np.int64, numbers)))
+    launch(program.built[signature], source.KERNEL_NAME, blocks, _BLOCK, arrays, numbers)

@@ -1,13 +1,18 @@
 """Where machine code is kept between processes, and what makes it fit this machine."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
 import llvmlite.binding
+
+_CHECKSUM_BYTES = 32
 
 
 def cache_root() -> Path:
@@ -48,3 +53,36 @@ def _toolchain() -> str:
 def entry_name(identity: str) -> str:
     """A name for the code that ``identity`` and the source of ``kernels`` determine."""
     return "chainprob_" + hashlib.sha256((identity + _toolchain()).encode()).hexdigest()[:32]
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    checksum, code = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+    return code if hashlib.sha256(code).digest() == checksum else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    handle, draft = tempfile.mkstemp(prefix="draft-", dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def cached_code(name: str, make: Callable[[], bytes]) -> bytes:
+    """What ``make`` returns, through a file that starts with a checksum of the rest."""
+    try:
+        path = cache_root() / f"{name}.o"
+    except (OSError, RuntimeError):  # no usable folder: work from memory
+        return make()
+    code = _read(path)
+    if code is None:
+        code = make()
+        with contextlib.suppress(OSError):
+            _write(path, code)
+    return code

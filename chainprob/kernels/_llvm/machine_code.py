@@ -1,25 +1,19 @@
 """Compile LLVM functions once for each user and machine, and load them.
 
 This uses llvmlite, Numba's binding to LLVM, and not Numba: generated code needs no type inference,
-and a cached object file loads in a millisecond. Each file starts with a checksum of the rest.
+and a cached object file loads in a millisecond.
 """
 
-import contextlib
 import functools
-import hashlib
-import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 
 from chainprob.kernels._fork import no_fork
-from chainprob.kernels._llvm.cache_folder import cache_root, entry_name, processor
+from chainprob.kernels._llvm.cache_folder import cached_code, entry_name, processor
 
-_CHECKSUM_BYTES = 32
 _addresses: dict[str, int] = {}
 
 
@@ -62,38 +56,6 @@ def _compile(name: str, write: Callable[[ir.Module, str], None], scalar: bool) -
     return _compiler().emit_object(_optimised(module, scalar))
 
 
-def _read(path: Path) -> bytes | None:
-    try:
-        data = path.read_bytes()
-    except OSError:
-        return None
-    checksum, code = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-    return code if hashlib.sha256(code).digest() == checksum else None
-
-
-def _write(path: Path, code: bytes) -> None:
-    handle, draft = tempfile.mkstemp(prefix="draft-", dir=path.parent)
-    try:
-        with open(handle, "wb") as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-
-
-def _object_code(name: str, make: Callable[[], bytes]) -> bytes:
-    try:
-        path = cache_root() / f"{name}.o"
-    except (OSError, RuntimeError):  # no usable folder: work from memory
-        return make()
-    code = _read(path)
-    if code is None:
-        code = make()
-        with contextlib.suppress(OSError):
-            _write(path, code)
-    return code
-
-
 def address_of(
     identity: str, write: Callable[[ir.Module, str], None], *, scalar: bool = False
 ) -> int:
@@ -106,7 +68,7 @@ def address_of(
     with no_fork:
         if name not in _addresses:
             engine = _engine()
-            code = _object_code(name, lambda: _compile(name, write, scalar))
+            code = cached_code(name, lambda: _compile(name, write, scalar))
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             _addresses[name] = engine.get_function_address(name)
         return _addresses[name]

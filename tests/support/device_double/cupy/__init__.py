@@ -1,42 +1,46 @@
 """A strict stand-in for CuPy, which lets the GPU code run where there is no GPU.
 
 Chainer takes it for the real thing. Its arrays refuse to mix with NumPy's or to reach the host
-except through ``get``, its ``RawKernel`` runs the CUDA source on the host, and ``counts`` records
-launches and synchronisations. It offers only the functions in ``MIRRORED``, which a test checks
-against the real CuPy.
+except through ``get``, and must be on the current device (see ``_device``). Its arithmetic flushes
+float32 subnormals, its modules run CUDA source on the host, and ``counts`` records launches,
+uploads and synchronisations. It has the limits of the oldest supported CuPy, and offers only the
+functions in ``MIRRORED``, which a test checks against the real one.
 """
 
 import functools
+import types
 
 import numpy
 
 from cupy import _util, cuda, linalg, random  # noqa: F401
-from cupy._array import counts, mirror, ndarray, wrap
-from cupy._raw_kernel import RawKernel  # noqa: F401
+from cupy._array import mirror, ndarray, wrap
+from cupy._device import counts, current
 
-__version__ = "14.2.0"
+__version__ = "13.6.0"
 IS_DOUBLE = True
 
 MIRRORED = """
-abs add all any arange arcsinh argmax argmin argsort ascontiguousarray broadcast_arrays broadcast_to
-clip concatenate copyto cos cumprod cumsum diagonal einsum empty empty_like exp expand_dims expm1
-eye flip floor full full_like hypot isfinite isinf isnan log log1p logaddexp logical_and logical_not
-logical_or matmul max maximum min minimum moveaxis multiply ones ones_like prod reshape rollaxis
-sign sin sort sqrt squeeze stack subtract sum swapaxes take take_along_axis tanh tensordot
-trace fmax fmin transpose tril triu where zeros zeros_like
+abs add all any arange arcsinh argmax argmin argsort ascontiguousarray atleast_1d broadcast_arrays
+broadcast_to clip concatenate copyto cos cumprod cumsum diagonal einsum empty empty_like exp
+expand_dims expm1 eye flip floor fmax fmin full full_like hypot isfinite isinf isnan log log1p
+logaddexp logical_and logical_not logical_or matmul max maximum min minimum moveaxis multiply ones
+ones_like prod reshape rollaxis sign sin sort sqrt squeeze stack subtract sum swapaxes take
+take_along_axis tanh tensordot trace transpose tril triu where zeros zeros_like
 """.split()
 globals().update({name: mirror(getattr(numpy, name)) for name in MIRRORED})
 add.at = mirror(numpy.add.at)  # noqa: F821
 float16, float32, float64, newaxis = numpy.float16, numpy.float32, numpy.float64, None
+inf = numpy.inf
 
 
 def split(array, sections, axis=0):
     """The cut points stay on the host, as in CuPy."""
-    return wrap(numpy.split(array._host, sections, axis))
+    return wrap(numpy.split(array._host, sections, axis), array.device.id)
 
 
 def asarray(a, dtype=None, order=None):
     if isinstance(a, ndarray):
+        a = a if a.device.id == current() else a.copy()
         return a if dtype is None else a.astype(dtype, copy=False)
     counts["uploads"] += 1
     return wrap(numpy.array(a, dtype, order="C"))
@@ -57,7 +61,7 @@ def get_array_module(*arrays):
 
 
 def get_default_memory_pool():
-    return None
+    return types.SimpleNamespace(free_all_blocks=lambda: None)
 
 
 def get_default_pinned_memory_pool():

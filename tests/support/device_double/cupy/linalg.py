@@ -3,7 +3,8 @@
 import cupyx
 import numpy
 
-from cupy._array import counts, mirror, ndarray, wrap
+from cupy._array import mirror, ndarray, require_current, wrap
+from cupy._device import counts
 
 LinAlgError = numpy.linalg.LinAlgError
 
@@ -13,6 +14,7 @@ def _checked(a):
         raise LinAlgError("cupy.linalg only supports cupy.ndarray")
     if a.dtype == numpy.float16:
         raise TypeError("float16 is unsupported in linalg")
+    require_current(a)
     return a
 
 
@@ -41,6 +43,14 @@ def cholesky(a):
 
 def eigh(a, UPLO="L"):
     return mirror(numpy.linalg.eigh)(_checked(a), UPLO)
+
+
+def solve(a, b):
+    """Without broadcasting."""
+    if a.ndim != b.ndim or a.shape[:-1] != b.shape[:-1]:
+        raise ValueError("incompatible dimensions")
+    counts["triangular solves"] += 1
+    return mirror(numpy.linalg.solve)(_checked(a), _checked(b))
 
 
 def qr(a, mode="reduced"):

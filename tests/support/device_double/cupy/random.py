@@ -1,15 +1,40 @@
+import functools
+
 import numpy
 
 from cupy._array import mirror
+from cupy._device import current
 
-SAMPLERS = ["binomial", "poisson", "random", "standard_gamma", "standard_normal"]
+SAMPLERS = "binomial poisson random standard_exponential standard_gamma standard_normal".split()
+
+
+def _binomial(source, n, p, size=None):
+    """CuPy reads n, and squares a draw's distance from the mode, in 32 bits."""
+    n, p = numpy.asarray(n), numpy.asarray(p)
+    if (n >= 2**31).any() or (6**2 * n * p * (1 - p) >= 2**31).any():
+        raise AssertionError("CuPy would overflow here, and draw wrong numbers in silence")
+    return source.binomial(n, p, size)
 
 
 class Generator:
+    """Belongs to the device that was current when it was made."""
+
     def __init__(self, seed=None):
-        source = numpy.random.default_rng(seed)
-        for name in [*SAMPLERS, "integers"]:
-            setattr(self, name, mirror(getattr(source, name)))
+        self._source, self._device = numpy.random.default_rng(seed), current()
+
+    def __getattr__(self, name):
+        if name not in (*SAMPLERS, "integers"):
+            raise AttributeError(name)
+        sampler = getattr(self._source, name)
+        if name == "binomial":
+            sampler = functools.partial(_binomial, self._source)
+
+        def draw(*args, **options):
+            if current() != self._device:
+                raise RuntimeError("the generator's state is on another device")
+            return sampler(*args, **options)
+
+        return mirror(draw)
 
 
 class RandomState(Generator):
@@ -17,15 +42,17 @@ class RandomState(Generator):
 
 
 default_rng = Generator
-_state = [RandomState()]
+_states = {}
 
 
 def get_random_state():
-    return _state[0]
+    if current() not in _states:
+        seed()
+    return _states[current()]
 
 
 def set_random_state(state):
-    _state[0] = state
+    _states[current()] = state
 
 
 def seed(seed=None):

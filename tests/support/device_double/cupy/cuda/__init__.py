@@ -1,32 +1,17 @@
+from types import SimpleNamespace
+
+from cupy._device import Device  # noqa: F401
+from cupy.cuda._module import Module, compile_using_nvrtc  # noqa: F401
+
+_CARD = {"name": b"the stand-in for CuPy (no GPU)", "totalGlobalMem": 2**34}
+
 cublas = None
-
-
-class Device:
-    def __init__(self, device=None):
-        self.id = int(device or 0)
-
-    def __int__(self):
-        return self.id
-
-    def __eq__(self, other):
-        return isinstance(other, Device) and self.id == other.id
-
-    def __hash__(self):
-        return self.id
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        return False
-
-    def synchronize(self):
-        from cupy._array import counts
-
-        counts["syncs"] += 1
-
-    def use(self):
-        pass
+compiler = SimpleNamespace(compile_using_nvrtc=compile_using_nvrtc)
+nvrtc = SimpleNamespace(getVersion=lambda: (0, 0))
+runtime = SimpleNamespace(
+    getDeviceCount=lambda: 2,
+    getDeviceProperties=lambda device: _CARD,
+)
 
 
 class Event:

@@ -1,11 +1,16 @@
+import cupy
 import numpy
-from cupy._array import counts, ndarray, wrap
+from cupy._array import ndarray, require_current, wrap
+from cupy._device import counts
 
 
 def solve_triangular(a, b, trans=0, lower=False, *, overwrite_b=False):
-    """Batched, without broadcasting. Like cuBLAS, it divides by a zero diagonal in silence."""
+    """Like cuBLAS, it divides by a zero diagonal in silence. CuPy 14 added stacks."""
     if not (isinstance(a, ndarray) and isinstance(b, ndarray)):
         raise numpy.linalg.LinAlgError("cupy.linalg only supports cupy.ndarray")
+    require_current(a, b)
+    if a.ndim != 2 and cupy.__version__.startswith("13."):
+        raise ValueError("expected square matrix")
     if a.shape[-1] != a.shape[-2] or a.shape[:-1] != b.shape[:-1] or not b.size:
         raise ValueError("incompatible dimensions")
     counts["triangular solves"] += 1

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy
 
-from cupy._array import counts, ndarray
+from cupy._array import ndarray
+from cupy._device import counts, current, require
 
 SHIM = Path(__file__).with_name("cuda_on_host.h")
 # Contraction into fused multiply-adds is on, as it is in NVRTC.
@@ -39,9 +40,24 @@ def _library(code, name, arity):
     return ctypes.CDLL(str(target))
 
 
-class RawKernel:
-    def __init__(self, code, name):
-        self.code, self.name, self.library = code, name, None
+def compile_using_nvrtc(source, options, arch):
+    """The "machine code" is the source, which a launch compiles for the host."""
+    if "-ftz=true" in options:
+        raise NotImplementedError("the stand-in's kernels keep subnormals")
+    return source.encode(), {}
+
+
+class Module:
+    def load(self, cubin):
+        self.code, self.device = cubin.decode(), current()
+
+    def get_function(self, name):
+        return Function(self.code, name, self.device)
+
+
+class Function:
+    def __init__(self, code, name, device):
+        self.code, self.name, self.device, self.library = code, name, device, None
         self.arity = code.split(f"{name}(")[1].split(")")[0].count(",") + 1
 
     def __call__(self, grid, block, args):
@@ -49,6 +65,8 @@ class RawKernel:
             raise TypeError(f"the kernel takes {self.arity} device arrays and int64 scalars")
         if not (grid[0] > 0 and 0 < block[0] <= 1024 and block[0] % 32 == 0):
             raise ValueError(f"invalid launch configuration {grid}, {block}")
+        for device in self.device, *(a.device.id for a in args if isinstance(a, ndarray)):
+            require(device)
         counts["launches"] += 1
         self.library = self.library or _library(self.code, self.name, self.arity)
         words = [a._host.ctypes.data if isinstance(a, ndarray) else int(a) for a in args]
