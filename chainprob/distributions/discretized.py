@@ -125,7 +125,7 @@ class _Binned(Law):
             )
 
     def tracked(self, atom: Any) -> Variable:
-        return self.moved(self.run(_same_centre, atom, *self.grid), atom)
+        return self.run(_same_centre, atom, *self.grid)
 
     def centre_for(self, x: Any) -> Any:
         """That of the bin that holds a value of the base, whose atoms may lie on the edges."""

@@ -317,11 +317,9 @@ class TransformedDistribution(Distribution):
     def sample_and_log_prob(
         self, sample_shape: int | Shape = (), rng: Any = None
     ) -> tuple[Variable, Variable]:
-        if (
-            keeps_methods(self, TransformedDistribution)
-            and self._chain.bijective
-            and (not self._has_atoms or self._now().discrete)
-        ):
+        # A draw can round onto an atom, or several atoms onto one number where a map saturates.
+        trusts_base = not self._has_atoms or (not self._chain._is_affine and self._now().discrete)
+        if keeps_methods(self, TransformedDistribution) and self._chain.bijective and trusts_base:
             return self._draw(sample_shape, rng, True)
         return super().sample_and_log_prob(sample_shape, rng)
 

@@ -174,7 +174,7 @@ def first_uses():
 def test_a_fork_during_a_first_import_leaves_a_child_that_works():
     """A thread stops inside some of its imports until the main thread has begun to fork."""
     code = """
-        import os, queue, signal, threading, warnings
+        import faulthandler, os, queue, threading, warnings
         from chainprob.kernels._fork import no_fork
 
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -203,14 +203,15 @@ def test_a_fork_during_a_first_import_leaves_a_child_that_works():
         user.start()
         while paused.get():
             if not (child := os.fork()):
-                signal.alarm(200)
+                faulthandler.dump_traceback_later(200, exit=True)
                 first_uses()
                 os._exit(0)
             children.append(child)
-        print([os.waitpid(child, 0)[1] for child in children], unguarded)
+        assert not any(os.waitpid(child, 0)[1] for child in children)
+        print(len(children), unguarded)
     """
     process = start(FIRST_USES + textwrap.dedent(code), os.environ["CHAINPROB_CACHE_DIR"])
-    assert finish(process).splitlines() == ["done", "[0, 0] []"]
+    assert finish(process).splitlines() == ["done", "2 []"]
 
 
 def test_no_function_imports_what_is_not_loaded_yet(tmp_path):
@@ -236,3 +237,16 @@ def test_sums_do_not_depend_on_the_number_of_threads(tmp_path):
         print(float(loc.grad).hex())
     """
     assert len({finish(start(code, tmp_path, NUMBA_NUM_THREADS=n)) for n in "13"}) == 1
+
+
+def test_llvm_is_never_entered_while_a_fork_could_begin(tmp_path):
+    code = """
+        from llvmlite.binding import ffi
+        from chainprob.kernels._fork import no_fork
+
+        guarded = set()
+        ffi.register_lock_callback(lambda: guarded.add(no_fork._is_owned()), lambda: None)
+        score()
+        print(guarded)
+    """
+    assert finish(start(code, tmp_path)) == "{True}"

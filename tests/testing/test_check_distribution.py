@@ -240,7 +240,7 @@ def test_bounds_that_move_atoms_pass(make):
         (censored, {"log_prob": lambda self, x: self.base.log_prob(x)}, r"-0\.5 was drawn"),
         (censored, {"mean": property(lambda self: self.base.mean)}, "samples' mean"),
         (censored, {"log_prob": detached_at_the_bounds}, "gradient of log_prob is wrong.*'loc'"),
-        (truncated_counts, {"log_prob": unnormalised}, r"mean is 3\.39.* states 2\.5989"),
+        (truncated_counts, {"log_prob": unnormalised}, r"not normalised: it sums to 0\.76734"),
         (truncated_counts, {"log_prob": detached_normaliser}, "gradient of log_prob.*'lam'"),
         (truncated_counts, {"sample_n": without_the_lowest}, "samples' mean"),
     ],

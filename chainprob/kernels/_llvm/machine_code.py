@@ -64,8 +64,8 @@ def address_of(
     ``identity`` must determine it fully, given the source of ``kernels``. ``scalar`` code is left
     to LLVM to vectorise.
     """
-    name = entry_name(identity)
-    with no_fork:
+    with no_fork:  # every call into llvmlite takes a lock of its own
+        name = entry_name(identity)
         if name not in _addresses:
             engine = _engine()
             code = cached_code(name, lambda: _compile(name, write, scalar))
