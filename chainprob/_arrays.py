@@ -22,6 +22,7 @@ ArrayLike: TypeAlias = Any
 """A Variable, an array, a (nested) list, a pandas object or a number."""
 
 CPU = chainer.backend.CpuDevice()
+_FEW = 1 << 16
 
 if not hasattr(chainer.global_config, "chainprob_validate_args"):
     chainer.global_config.chainprob_validate_args = None
@@ -78,8 +79,6 @@ def is_plain(array: Any) -> bool:
 
 def read(value: ArrayLike, what: str) -> Given:
     """Check ``value``, which ``what`` names in errors. Arrays are shared, not copied."""
-    if is_plain(value):
-        return new_variable(value, False)
     if isinstance(value, Variable):
         if is_plain(array_of(value)):
             return value
@@ -92,6 +91,8 @@ def read(value: ArrayLike, what: str) -> Given:
             if isinstance(value.array, np.matrix):
                 (value,) = _FromMatrix().apply((value,))
             return value if value.dtype.isnative else _SwapBytes().apply((value,))[0]
+    if is_plain(value):
+        return new_variable(value, False)
     if type(value) in (float, int, bool):
         return Literal(np.array(value, np.float64))
     if isinstance(value, np.ndarray | cuda.ndarray):
@@ -185,7 +186,9 @@ def quietly_on(array: Any) -> Iterator[Any]:
 
 def surely(holds: Any) -> bool:
     """Whether all are true. A GPU is not asked, because the answer would have to be waited for."""
-    return isinstance(holds, np.ndarray | np.generic) and bool(holds.all())
+    if type(holds) is np.ndarray and holds.dtype.kind == "b" and holds.size < _FEW:
+        return 0 not in holds.tobytes()  # several times as fast as all()
+    return isinstance(holds, (np.ndarray, np.generic)) and bool(holds.all())
 
 
 def should_validate(validate_args: bool | None, on_host: bool) -> bool:
@@ -202,7 +205,7 @@ def should_validate(validate_args: bool | None, on_host: bool) -> bool:
 
 def first_index(bad: Any) -> tuple[int, ...] | None:
     """The first place where an array of booleans is true. This waits for a GPU."""
-    bad = np.asarray(cuda.to_cpu(bad))
+    bad = bad if type(bad) is np.ndarray else np.asarray(cuda.to_cpu(bad))
     return tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))) if bad.any() else None
 
 
@@ -306,7 +309,9 @@ def broadcast_shape(owner: str, shapes: Mapping[str, Shape]) -> Shape:
 
 def as_shape(shape: Any, what: str) -> Shape:
     """A size or a sequence of sizes, as a tuple of ints."""
-    sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    sizes = tuple(shape) if isinstance(shape, (tuple, list)) else (shape,)
+    if not sizes:
+        return ()
     if not all(isinstance(size, numbers.Integral) for size in sizes):
         raise TypeError(f"{what} must be an int or a tuple of ints, not {shape!r}")
     if any(size < 0 for size in sizes):

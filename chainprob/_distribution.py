@@ -188,11 +188,13 @@ class Distribution(chainer.Distribution):
 
     def rsample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
         """The same as :meth:`sample`, but raise where no pathwise gradient exists."""
-        if self.has_rsample is not False:
+        if self.has_rsample:
+            return self.sample(sample_shape, rng)
+        if self.has_rsample is None:
             x = self.sample(sample_shape, rng)
             wanted = any(getattr(value, "requires_grad", False) for _, value in reachable(self))
             detached = wanted and chainer.config.enable_backprop and not x.requires_grad
-            if self.has_rsample or (x.dtype.kind == "f" and not detached):
+            if x.dtype.kind == "f" and not detached:
                 return x
         raise NotImplementedError(
             f"{type(self).__name__} has no pathwise gradient: use sample(), with a "

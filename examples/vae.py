@@ -200,7 +200,7 @@ def set_up() -> tuple:
         # Ranks that share a machine would otherwise each spin a thread on every core.
         threads = max(1, (os.cpu_count() or 1) // comm.intra_size)
         threadpool_limits(threads)
-        os.environ.setdefault("NUMBA_NUM_THREADS", str(threads))
+        os.environ.setdefault("CHAINPROB_NUM_THREADS", str(threads))
         if device.xp is not np:
             device = chainer.get_device(device.device.id + comm.intra_rank)
             device.use()

@@ -26,6 +26,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import chainprob  # noqa: E402, F401, I001
 import chainer  # noqa: E402
 
+from chainprob.kernels import _run  # noqa: E402
+
 from support.grid import is_quick  # noqa: E402
 
 settings.register_profile(
@@ -38,7 +40,8 @@ settings.register_profile(
 )
 settings.load_profile("chainprob")
 
-CPU = ["numpy", "numba"]
+# "specialised" gives small arrays the code that large ones get.
+CPU = ["numpy", "compiled", "specialised"]
 GPU = ["double", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
@@ -71,7 +74,15 @@ def _use(name):
         pytest.skip("needs CuPy and a CUDA device")
     if name == "double" and not (USES_DOUBLE and shutil.which("g++")):
         pytest.skip("the device double needs g++, and CuPy not to be installed")
-    with chainer.using_config("chainprob_cpu_backend", name if name in CPU else "auto"):
+    backend = {"numpy": "numpy", "compiled": "compiled", "specialised": "compiled"}.get(
+        name, "auto"
+    )
+    with (
+        chainer.using_config("chainprob_cpu_backend", backend),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        if name == "specialised":
+            patch.setattr(_run, "LARGE", 0)
         yield chainer.get_device({"double": "@cupy:1", "gpu": "@cupy:0"}.get(name, "@numpy"))
     if name == "double":
         chainer.backends.cuda.cupy._device.reset()

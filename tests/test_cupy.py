@@ -35,9 +35,6 @@ def test_the_stand_in_refuses_what_cupy_would(double):
         x * np.float64(2)
     with pytest.raises(ValueError, match="square matrix"):
         solve_triangular(xp.ones((2, 1, 1)), xp.ones((2, 1, 1)))
-    for n, p in (3 * 10**9, 1e-9), (10**9, 0.5):
-        with pytest.raises(AssertionError, match="overflow"):
-            xp.random.binomial(n, p, 1)
 
 
 def test_the_libraries_find_another_device_current(double):

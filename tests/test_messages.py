@@ -147,11 +147,11 @@ def test_text_in_a_frame_is_still_refused():
 
 def test_the_size_of_the_pool(monkeypatch):
     monkeypatch.setenv("CHAINPROB_POOL_MB", "0.5")
-    assert _buffers._pool_size() == 2**19
+    assert _buffers.megabytes("CHAINPROB_POOL_MB", 256) == 2**19
     for text in ("1GB", "inf", "nan"):
         monkeypatch.setenv("CHAINPROB_POOL_MB", text)
         with pytest.raises(ValueError, match=f"CHAINPROB_POOL_MB must be a number .*'{text}'"):
-            _buffers._pool_size()
+            _buffers.megabytes("CHAINPROB_POOL_MB", 256)
 
 
 def test_a_float64_head_on_float32_input_warns():

@@ -25,7 +25,7 @@ STALLED = 75  # seconds for one workload
 BYTES_PER_WORKER = 1.5e9
 # torch.compile is slow to compile, so it has a pass of its own, and the last.
 PASSES = ["PyTorch", "JAX"], ["torch.compile"]
-PACKAGES = "chainprob numpy scipy numba torch jax numpyro pyro-ppl pytest".split()
+PACKAGES = "chainprob numpy scipy llvmlite torch jax numpyro pyro-ppl pytest".split()
 SHOWN_FAILURES = 30
 
 
@@ -193,7 +193,7 @@ class Run:
         chosen = ["-k", "double", "-m", "not nvrtc"] if self.args.stand_in else ["-m", "gpu"]
         options = "--dist=load --maxschedchunk=8 --continue-on-collection-errors --tb=short -q"
         arguments = [*chosen, f"-n{workers:.0f}", *options.split(), *self.args.tests]
-        self.stage("test", arguments, TESTS_END, NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1")
+        self.stage("test", arguments, TESTS_END, CHAINPROB_NUM_THREADS="1", OMP_NUM_THREADS="1")
         arguments, begun = [str(int(self.args.stand_in)), *self.args.only], -1
         while self.left(BENCHMARK_ENDS) > 0:
             found = read(self.records)

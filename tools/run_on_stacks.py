@@ -12,7 +12,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 # The Python versions to try in turn, and the lowest versions that pyproject.toml allows.
-FLOORS = ["numpy==1.26.*", "scipy==1.11.*", "numba==0.62.*", "opt_einsum==3.3.*"]
+FLOORS = ["numpy==1.26.*", "scipy==1.11.*", "llvmlite==0.45.*", "opt_einsum==3.3.*"]
 STACKS = {"oldest": (["3.10"], FLOORS), "newest": (["3.15", "3.14", "3.13"], [])}
 
 # Each layer and each compiler, without the catalogue's breadth.

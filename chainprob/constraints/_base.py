@@ -33,7 +33,8 @@ class Constraint:
 
     def holds_everywhere(self, array: Any) -> bool:
         """Whether every value lies in the set. On a GPU this waits for the answer."""
-        return bool(chainer.backends.cuda.to_cpu(self.holds(array).all()))
+        with _arrays.on_device_of(array):
+            return bool(self.holds(array).all())
 
     def _fault(self, value: Any) -> str:
         """For an error: what is wrong with one value on the host, where that is hard to see."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from chainprob import _arrays
 from chainprob.constraints._base import Constraint
-from chainprob.kernels import Expr, Program, cached_attribute, ops, run, use_compiled
+from chainprob.kernels import Expr, Program, cached_attribute, ops, run, use_specialised
 
 _NUMBER = int, float
 
@@ -66,10 +66,12 @@ class Interval(Constraint):
     def holds_everywhere(self, array: Any) -> bool:
         if not isinstance(array, np.ndarray) or not self._has_plain_bounds:
             return super().holds_everywhere(array)
-        if use_compiled(array.size):
+        if use_specialised(array.size):
             return _all_within([self], [array])
-        # On short arrays, searching a mask's bytes is several times as fast as all().
-        return 0 not in (np.isfinite(array) if self is real else self.holds(array)).tobytes()
+        if self is real or self is positive:
+            finite = _arrays.surely(np.isfinite(array))
+            return finite and (self is real or _arrays.surely(array > 0))
+        return _arrays.surely(self.holds(array))
 
     def __repr__(self) -> str:
         left = "[" if self.closed in ("both", "left") else "("
@@ -101,7 +103,7 @@ def _all_within(intervals: Sequence[Interval], arrays: Sequence[np.ndarray]) -> 
 def pass_together(constraints: Sequence[Any], arrays: Sequence[Any]) -> bool:
     """Whether one kernel can check all these arrays, and they are valid."""
     first = arrays[0]
-    if len(arrays) < 2 or type(first) is not np.ndarray or not use_compiled(first.size):
+    if len(arrays) < 2 or type(first) is not np.ndarray or not use_specialised(first.size):
         return False
     alike = all(x.shape == first.shape and x.dtype == first.dtype for x in arrays)
     fixed = all(type(c) is Interval and c._has_plain_bounds for c in constraints)

@@ -2,28 +2,23 @@
 
 from collections.abc import Callable
 
-import chainer
-import numpy as np
-from chainer import Variable
-
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob._random import Noise
 from chainprob.distributions._bases.counts import Trials
 from chainprob.distributions._bases.scalar import log_tail
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.functions import log_standard_gamma, node_for
 from chainprob.kernels import (
     Expr,
-    Shape,
-    formula,
+    Stream,
     in_float64,
+    log_gamma_variate,
     log_polya_part,
     log_polya_whole,
     number,
     ops,
     repeat,
+    samplers,
 )
 
 
@@ -123,22 +118,8 @@ class BetaBinomial(Trials):
     def entropy(self: Traced) -> Expr:
         return beta_binomial_average(lambda x, log_mass, *_: 0 - log_mass, self.n, self.a, self.b)
 
-    def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        operands = self.a, self.b
-        with chainer.no_backprop_mode():
-            first, second = (log_standard_gamma(k, shape, noise, np.dtype("f8")) for k in operands)
-            p = node_for(_lesser_share).over((first, second))
-            with noise.context:
-                rarer = noise.xp.asarray(noise.binomial(self.n.array, p.array, shape))
-            counts = node_for(_successes).over((first, second, self.n, rarer))
-        return self._as_draw(counts.array)
-
-
-@formula
-def _lesser_share(first: Expr, second: Expr) -> Expr:
-    return ops.sigmoid(-abs(first - second))
-
-
-@formula
-def _successes(first: Expr, second: Expr, n: Expr, rarer: Expr) -> Expr:
-    return ops.where(first > second, n - rarer, rarer)
+    def _count_from(self: Traced, key: Expr, element: Expr) -> Expr:
+        logit = log_gamma_variate(self.a, Stream(key, element))
+        logit -= log_gamma_variate(self.b, Stream(key, element, 1))
+        rarer = samplers.binomial_variate(self.n, ops.sigmoid(-abs(logit)), Stream(key, element, 2))
+        return ops.where(logit > 0, self.n - rarer, rarer)

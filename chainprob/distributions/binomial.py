@@ -1,15 +1,12 @@
 """The binomial distribution."""
 
-from chainer import Variable
-
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob._random import Noise
 from chainprob.distributions._bases.counts import Trials, binomial_average
 from chainprob.distributions._bases.success_probability import SuccessProbability, kl_of_one_trial
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import one_of
-from chainprob.kernels import INF, Expr, Shape, in_float64, log_beta_cdf, log_binomial_kernel, ops
+from chainprob.kernels import INF, Expr, Stream, log_beta_cdf, log_binomial_kernel, ops, samplers
 
 
 class Binomial(Trials, SuccessProbability):
@@ -70,18 +67,12 @@ class Binomial(Trials, SuccessProbability):
             lambda x, log_mass, n: 0 - log_mass, self.n, self._log_p, self._log_q
         )
 
-    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+    def _count_from(self: Traced, key: Expr, element: Expr) -> Expr:
         # Counting the rarer outcome keeps a probability near 1 from rounding to it.
-        rarer = noise.binomial(self.n.array, self._array_of("_lesser"), shape)
-        return self._as_draw(rarer)
-
-    @fused_property
-    def _lesser(self: Traced) -> Expr:
-        return ops.minimum(self.p, self._q)
-
-    @fused
-    def _from_count(self: Traced, rarer: Expr) -> Expr:
-        return self._inside(ops.where(self.logit > 0, in_float64(self.n) - rarer, rarer))
+        rarer = samplers.binomial_variate(
+            self.n, ops.minimum(self.p, self._q), Stream(key, element)
+        )
+        return ops.where(self.logit > 0, self.n - rarer, rarer)
 
 
 @register_kl(Binomial, Binomial)

@@ -23,6 +23,7 @@ from chainprob.kernels import (
     Expr,
     Program,
     Shape,
+    derivative,
     digamma_excess,
     formula,
     frozen,
@@ -79,6 +80,12 @@ def _dirichlet_entropy(alpha: Expr, total: Expr, part: Expr) -> Expr:
     return gamma_entropy(alpha) - part * gamma_entropy(total) - (1 - part) * ops.digamma(total)
 
 
+@_dirichlet_entropy.partials
+def _(alpha: Expr, total: Expr, part: Expr) -> tuple[Any, ...]:
+    by_total = derivative(gamma_entropy(total) + (1 / part - 1) * ops.digamma(total), total)
+    return derivative(gamma_entropy(alpha), alpha) - by_total, 0, 0
+
+
 @formula(float64=True)
 def _dirichlet_mean(alpha: Expr, total: Expr) -> Expr:
     return alpha / total
@@ -117,6 +124,15 @@ def _dirichlet_kl(p: Expr, q: Expr, p_total: Expr, q_total: Expr, part: Expr) ->
     return gamma_divergence(p, q, *scales) - part * gamma_divergence(p_total, q_total, *scales)
 
 
+@_dirichlet_kl.partials
+def _(p: Expr, q: Expr, p_total: Expr, q_total: Expr, part: Expr) -> tuple[Any, ...]:
+    # The whole row's derivatives again. The row's sum does not depend on the scales.
+    scales = frozen(q_total / p_total), frozen(ops.log_ratio(q_total, p_total))
+    own, whole = gamma_divergence(p, q, *scales), gamma_divergence(p_total, q_total, *scales)
+    by_p = derivative(own, p) - derivative(whole, p_total)
+    return by_p, derivative(own, q) - derivative(whole, q_total), 0, 0, 0
+
+
 class Dirichlet(Concentrations):
     r"""The distribution of a probability vector.
 
@@ -139,15 +155,14 @@ class Dirichlet(Concentrations):
 
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._read_points(x)
+        alpha = d.alpha
         # Data may carry the rounding of its own dtype or of the parameters'.
-        dtypes = [dtype for dtype in (x.dtype, d.alpha.dtype) if dtype.kind == "f"]
+        dtypes = [dtype for dtype in (x.dtype, alpha.dtype) if dtype.kind == "f"]
         tolerance = np.array(simplex_tolerance(min(dtypes), x.shape[-1]))
-        operands = x.array, d.alpha.array, _arrays.constant(tolerance, d._parameters.device).array
-        slack, penalty = run(
-            _ROW_FACTS, operands, FLOAT64, np.broadcast_shapes(x.shape, d.alpha.shape)
-        )
-        rows = slack, d._class_share(), penalty
-        total = d._each(_dirichlet_log_prob, d.alpha, x, total_of(d.alpha), *rows, summed=1)
+        arrays = x.array, alpha.array, _arrays.constant(tolerance, d._parameters.device).array
+        slack, penalty = run(_ROW_FACTS, arrays, FLOAT64, _arrays.broadcast((x.shape, alpha.shape)))
+        operands = alpha, x, total_of(alpha), slack, d._class_share(), penalty
+        total = d._each(_dirichlet_log_prob, *operands, summed=1, only_for_slopes=["total"])
         return without_slope_at_zero(total)
 
     def _log_prob_at(self, point: Point) -> Variable | None:
@@ -181,9 +196,8 @@ class Dirichlet(Concentrations):
 
     @property
     def entropy(self) -> Variable:
-        return self._each(
-            _dirichlet_entropy, self.alpha, total_of(self.alpha), self._class_share(), summed=1
-        )
+        operands = self.alpha, total_of(self.alpha), self._class_share()
+        return self._each(_dirichlet_entropy, *operands, summed=1, only_for_slopes=["total"])
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         return self._each(_dirichlet_draw, self._log_shares(shape, noise))
@@ -193,4 +207,6 @@ class Dirichlet(Concentrations):
 def _kl(p: Dirichlet, q: Dirichlet) -> Variable:
     shape = (*check_comparable(p, q), 1)
     operands = p.alpha, q.alpha, total_of(p.alpha), total_of(q.alpha), p._class_share()
-    return node_for(_dirichlet_kl).over(operands, shape, 1)
+    node = node_for(_dirichlet_kl)
+    node.only_for_slopes = "p_total", "q_total"
+    return node.over(operands, shape, 1)

@@ -20,7 +20,6 @@ from chainprob.kernels import (
     gamma_entropy,
     in_float64,
     log_gamma_cdf,
-    log_gamma_draw,
     log_gamma_kernel,
     log_gamma_quantile,
     log_gamma_sf,
@@ -94,20 +93,20 @@ class InverseGamma(Scalar):
         return gamma_entropy(self.k) - 2 * ops.digamma(self.k) + ops.log(self.scale)
 
     @fused
-    def _from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
-        t = log_gamma_draw(self.k, log_of_draw(self.k, boosted, uniform))
+    def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        t = log_of_draw(self.k, key, element)
         return self._inside(self.scale * ops.exp(-t))
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        return self._from_noise(*noise.boosted_gamma(self.k.array, shape))
+        return self._from_noise(*noise.stream(shape))
 
     @fused
-    def _free_from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
-        t = log_gamma_draw(self.k, log_of_draw(self.k, boosted, uniform))
+    def _free_from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        t = log_of_draw(self.k, key, element)
         return ops.finite(ops.log(self.scale) - t)
 
     def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
-        return self._free_from_noise(*noise.boosted_gamma(self.k.array, shape))
+        return self._free_from_noise(*noise.stream(shape))
 
 
 @register_kl(InverseGamma, InverseGamma)

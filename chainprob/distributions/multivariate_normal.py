@@ -23,7 +23,12 @@ from chainprob.functions import (
     subtract,
 )
 from chainprob.functions import algebra as la
-from chainprob.kernels import Shape
+from chainprob.kernels import Formula, Shape, ops
+
+_ENTROPY_TERMS = (
+    Formula(lambda x: 0.5 * (1 + LOG_2PI) + ops.log(x), name="entropy_from_scale"),
+    Formula(lambda x: 0.5 * (1 + LOG_2PI) - ops.log(x), name="entropy_from_precision"),
+)
 
 
 class MultivariateNormal(Centred):
@@ -121,7 +126,9 @@ class MultivariateNormal(Centred):
     @property
     def entropy(self) -> Variable:
         checked = CheckedParameters(self)
-        return checked.result((checked.root(self._form).logdet() + self.d * (1 + LOG_2PI)) * 0.5)
+        root = checked.root(self._form)
+        terms = _ENTROPY_TERMS[root.inverted]
+        return checked.result(la.each(terms, la.diagonal(root.triangle), summed=1))
 
     def _coordinates(self, indices: Any, method: str) -> np.ndarray:
         owner = f"{type(self).__name__}.{method}"

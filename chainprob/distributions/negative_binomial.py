@@ -1,17 +1,22 @@
 """The negative binomial distribution."""
 
-import chainer
-from chainer import Variable
-
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
-from chainprob._random import Noise
 from chainprob.distributions._bases.counts import Counts
 from chainprob.distributions._bases.success_probability import SuccessProbability
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import one_of, parameter
-from chainprob.functions import log_of_draw
-from chainprob.kernels import INF, Expr, Shape, in_float64, log_beta_cdf, log_binomial_kernel, ops
+from chainprob.kernels import (
+    INF,
+    Expr,
+    Stream,
+    in_float64,
+    log_beta_cdf,
+    log_binomial_kernel,
+    log_gamma_variate,
+    ops,
+    samplers,
+)
 
 
 def _logit(d: Traced) -> Expr:
@@ -103,11 +108,6 @@ class NegativeBinomial(Counts, SuccessProbability):
     def mode(self: Traced) -> Expr:
         return ops.floor(ops.maximum(self.n - 1, 0) * self._odds_of_failure)
 
-    @fused
-    def _rate(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
-        return ops.exp(log_of_draw(self.n, boosted, uniform) - self.logit)
-
-    def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        with chainer.no_backprop_mode():
-            rate = self._rate(*noise.boosted_gamma(self.n.array, shape))
-        return self._as_draw(noise.poisson(rate.array, shape))
+    def _count_from(self: Traced, key: Expr, element: Expr) -> Expr:
+        rate = ops.exp(log_gamma_variate(self.n, Stream(key, element)) - self.logit)
+        return samplers.poisson_variate(rate, Stream(key, element, 1))

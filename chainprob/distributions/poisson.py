@@ -1,23 +1,21 @@
 """The Poisson distribution."""
 
-from chainer import Variable
-
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
-from chainprob._random import Noise
 from chainprob.distributions._bases.counts import Counts, average
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import (
     INF,
     Expr,
-    Shape,
+    Stream,
     deviance,
     log_factorial_excess,
     log_gamma_cdf,
     log_gamma_sf,
     ops,
+    samplers,
 )
 
 
@@ -75,8 +73,8 @@ class Poisson(Counts):
 
         return average(term, self.lam, ops.sqrt(self.lam), INF, [self.lam])
 
-    def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        return self._as_draw(noise.poisson(self.lam.array, shape))
+    def _count_from(self: Traced, key: Expr, element: Expr) -> Expr:
+        return samplers.poisson_variate(self.lam, Stream(key, element))
 
 
 @register_kl(Poisson, Poisson)

@@ -91,7 +91,7 @@ class _BinaryConcrete(ScoredByNoise):
         return -ops.softplus(self._standardised(x))
 
     def _noise(self, shape: Shape, noise: Noise) -> Any:
-        return noise.open_uniform(shape)
+        return noise.uniform(shape)
 
 
 class LogitRelaxedBernoulli(_BinaryConcrete):

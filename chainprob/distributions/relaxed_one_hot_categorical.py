@@ -141,7 +141,7 @@ class _Concrete(ClassWeights, OverClasses):
         return d._score(d._fresh_log_p(), log_x, simplex_tolerance(dtype, self._classes))
 
     def _log_draw(self, log_p: Variable, shape: Shape, noise: Noise) -> Variable:
-        operands = log_p, column(self.temperature), noise.open_uniform(shape + self.event_shape)
+        operands = log_p, column(self.temperature), noise.uniform(shape + self.event_shape)
         return log_softmax(node_for(_gumbel_logit).over(operands, dtype=FLOAT64))
 
     def _written(self, log_x: Variable) -> Variable:

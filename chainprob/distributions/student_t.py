@@ -11,20 +11,22 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.functions import log_of_draw
 from chainprob.kernels import (
     INF,
     LOG_SQRT_2PI,
     NAN,
     Expr,
     Shape,
+    Stream,
     lgamma_difference_excess,
     log1p_square,
     log_beta_cdf,
+    log_gamma_variate,
     logit_beta_draw,
     logit_beta_quantile,
     number,
     ops,
+    samplers,
 )
 
 
@@ -56,10 +58,6 @@ class StudentT(Scalar):
         validate_args: bool | None = None,
     ) -> None:
         super().__init__({"df": df, "loc": loc, "scale": scale}, validate_args)
-
-    @fused_property
-    def _half_df(self: Traced) -> Expr:
-        return 0.5 * self.df
 
     @property
     def _width(self: Traced) -> Expr:
@@ -131,12 +129,11 @@ class StudentT(Scalar):
         return spread - self._log_peak + ops.log(self.scale)
 
     @fused
-    def _from_noise(self: Traced, normal: Expr, boosted: Expr, uniform: Expr) -> Expr:
-        a = 0.5 * self.df
-        t = log_of_draw(a, boosted, uniform) - ops.log(0.5 * normal * normal)
+    def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        a, normal = 0.5 * self.df, samplers.normals(Stream(key, element, 1))[0]
+        t = log_gamma_variate(a, Stream(key, element)) - ops.log(0.5 * normal * normal)
         size = self._width * ops.exp(-0.5 * logit_beta_draw(a, 0.5, t))
         return self._inside(self.loc + ops.where(normal < 0, -size, size))
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        normal = noise.normal(shape, self._parameters.dtype)
-        return self._from_noise(normal, *noise.boosted_gamma(self._array_of("_half_df"), shape))
+        return self._from_noise(*noise.stream(shape))

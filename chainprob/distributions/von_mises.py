@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
@@ -15,6 +14,7 @@ from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import (
     Expr,
     Shape,
+    Stream,
     bessel_gap,
     bessel_ratio,
     in_float64,
@@ -22,6 +22,7 @@ from chainprob.kernels import (
     log_von_mises_cdf,
     log_von_mises_density,
     ops,
+    samplers,
     von_mises_draw,
     von_mises_quantile,
     wrap,
@@ -97,13 +98,12 @@ class VonMises(Scalar):
         return wrap(x)
 
     @fused
-    def _from_angle(self: Traced, angle: Expr) -> Expr:
-        return wrap(self.loc + von_mises_draw(self.concentration, in_float64(angle)))
+    def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        angle = samplers.von_mises_variate(self.concentration, Stream(key, element))
+        return wrap(self.loc + von_mises_draw(self.concentration, angle))
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        if noise.xp is not np:  # CuPy's Generator has no such sampler
-            return super()._draw(shape, noise)
-        return self._from_angle(noise.von_mises(self.concentration.array, shape))
+        return self._from_noise(*noise.stream(shape))
 
 
 @register_kl(VonMises, VonMises)

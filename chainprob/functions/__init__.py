@@ -19,6 +19,7 @@ from chainprob.functions._elementwise import (
     elementwise,
     named,
     node_for,
+    row_totals,
     sum_last,
 )
 from chainprob.functions._gamma_sampler import log_of_draw, log_standard_gamma

@@ -27,7 +27,7 @@ from chainprob.kernels import (
     in_parts,
     ops,
     run,
-    use_compiled,
+    use_specialised,
 )
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -152,7 +152,7 @@ class CategoricalLogProb(Node):
         self.labels = labels = Labels(x, logit.shape, self.label)
         self.keep_inputs(inputs)
         self.retain_outputs((1,))
-        is_large = labels.xp is np and use_compiled(logit.size) and logit.shape[-1] >= _LONG_ROW
+        is_large = labels.xp is np and use_specialised(logit.size) and logit.shape[-1] >= _LONG_ROW
         if (
             0 in self.needs_grad
             and is_large

@@ -39,6 +39,8 @@ class KernelNode(Node):
     input_frames: Sequence[Shape]
     output_frames: Sequence[Shape]
     without_gradient: Sequence[str] = ()
+    only_for_slopes: Sequence[str] = ()
+    """Inputs by which the derivative is 0, though second derivatives pass through them."""
     _slopes: tuple[tuple[int, ...], list[Any]] | None = None
     """Some inputs' indexes and partial derivatives, which the first backward pass uses up."""
 
@@ -46,16 +48,17 @@ class KernelNode(Node):
         self, indexes: tuple[int, ...], upstream: Sequence[Variable | None]
     ) -> Sequence[Variable | None]:
         ready, self._slopes = self._slopes, None
-        if ready and ready[0] == indexes and upstream[0] is not None and not _needs_node():
+        if ready and ready[0] == indexes and upstream[0] is not None and not needs_node():
             return [new_variable(x, False) for x in scaled(ready[1], array_of(upstream[0]))]
-        nodes, names, excluded = self.inputs, self.input_names, self.without_gradient
+        nodes, names = self.inputs, self.input_names
+        excluded = (*self.without_gradient, *self.only_for_slopes)
         wanted = tuple(
             [i for i in indexes if nodes[i].dtype.kind == "f" and names[i] not in excluded]
         )
         present = {j: gradient for j, gradient in enumerate(upstream) if gradient is not None}
         if not wanted or not present:
             return [None] * len(indexes)
-        inputs = self.kept_inputs() if _needs_node() else self.kept_arrays()
+        inputs = self.kept_inputs() if needs_node() else self.kept_arrays()
         gradients = self.pull_back(f"{type(self).__name__}Grad", inputs, wanted, present)
         if len(wanted) == len(indexes):
             return gradients
@@ -70,7 +73,7 @@ class KernelNode(Node):
     ) -> Sequence[Variable]:
         """The gradients of some ``inputs``, given those of some outputs, by their indexes."""
         operands = [*inputs, *upstream.values()]
-        if _needs_node():
+        if needs_node():
             return named(_Gradient, name)(self, wanted, tuple(upstream)).apply(operands)
         arrays = [array_of(x) if isinstance(x, Variable) else x for x in operands]
         frames = [*self.input_frames, *[self.output_frames[j] for j in upstream]]
@@ -79,7 +82,7 @@ class KernelNode(Node):
         return [new_variable(array, False) for array in gradients]
 
 
-def _needs_node() -> bool:
+def needs_node() -> bool:
     """Otherwise nobody will look at a gradient's node, and making it would be a waste."""
     return setting("enable_backprop") or is_observed()
 
@@ -136,6 +139,7 @@ class Elementwise(KernelNode):
 
     _min_shape: Shape = ()
     _summed_axes = 0
+    _keeps_axes = False
     _chosen_dtype: np.dtype | None = None
 
     def __init__(self, formula: Formula) -> None:
@@ -181,7 +185,7 @@ class Elementwise(KernelNode):
             self._slopes = self.needs_grad, found[1:]
             return (found[0],)
         (y,) = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
-        return (_reshaped(y, kept),)
+        return (y if self._keeps_axes else _reshaped(y, kept),)
 
     def _prepares_slopes(self) -> bool:
         excluded = self.without_gradient
@@ -227,6 +231,13 @@ def elementwise(formula: Formula) -> Callable[..., Variable]:
 @formula
 def _sum_last(x: Any) -> Any:
     return x
+
+
+def row_totals(rule: Formula, inputs: Sequence[ArrayLike], dtype: np.dtype) -> Variable:
+    """A formula summed along the last axis, which stays, with a length of 1."""
+    node = node_for(rule)
+    node._keeps_axes = True
+    return node.over(inputs, summed_axes=1, dtype=dtype)
 
 
 def sum_last(x: Variable, ndim: int) -> Variable:

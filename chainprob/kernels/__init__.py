@@ -4,7 +4,7 @@ from chainprob.kernels import _buffers as buffers
 from chainprob.kernels import ops
 from chainprob.kernels._fork import cached_attribute, imported
 from chainprob.kernels._layout import FLOAT64, LOADABLE, Shape, sum_to, without_repeats
-from chainprob.kernels._loops import length, loop
+from chainprob.kernels._math import samplers
 from chainprob.kernels._math.circular import (
     bessel_gap,
     bessel_ratio,
@@ -74,7 +74,16 @@ from chainprob.kernels._math.near_zero import (
     log_softplus_inverse,
     log_softplus_log_slope,
 )
-from chainprob.kernels._run import cast, in_parts, run, run_indexed, use_compiled
+from chainprob.kernels._math.samplers import Stream, log_gamma_variate
+from chainprob.kernels._run import (
+    call_on_each,
+    cast,
+    in_parts,
+    run,
+    run_indexed,
+    use_compiled,
+    use_specialised,
+)
 from chainprob.kernels._trace import expr
 from chainprob.kernels._trace.expr import ADD, INPUT, Expr, Operand, number, placeholders, schedule
 from chainprob.kernels._trace.formula import Formula, derivative, formula, frozen, weighted

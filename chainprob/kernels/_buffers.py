@@ -8,6 +8,7 @@ import math
 import os
 import sys
 import tracemalloc
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,16 +16,17 @@ from chainprob.kernels._fork import new_lock
 from chainprob.kernels._layout import Shape
 
 
-def _pool_size() -> int:
-    text = os.environ.get("CHAINPROB_POOL_MB") or "256"
+def megabytes(variable: str, default: int) -> int:
+    """A limit from the environment, in bytes."""
+    text = os.environ.get(variable) or default
     try:
         return int(float(text) * 2**20)
     except (ValueError, OverflowError):
-        raise ValueError(f"CHAINPROB_POOL_MB must be a number of megabytes, not {text!r}") from None
+        raise ValueError(f"{variable} must be a number of megabytes, not {text!r}") from None
 
 
-SMALLEST = 1 << 17  # below this the C library does the same
-_MAX_BYTES = _pool_size()
+_SMALLEST = 1 << 17  # below this the C library does the same
+_MAX_BYTES = megabytes("CHAINPROB_POOL_MB", 256)
 _MAX_BLOCKS = 32
 _LINE = 64
 
@@ -45,11 +47,16 @@ def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
 
 
+def allocator(shape: Shape, dtype: np.dtype) -> Callable[..., np.ndarray]:
+    """The quicker of :func:`empty` and NumPy's, for a caller that will need many such arrays."""
+    return empty if math.prod(shape) * dtype.itemsize >= _SMALLEST else np.empty
+
+
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """``numpy.empty``, aligned to a cache line if it is large."""
     size = math.prod(shape) * dtype.itemsize
     # A memory profile should count every array, so it gets no second-hand ones.
-    if not SMALLEST <= size <= _MAX_BYTES or tracemalloc.is_tracing():
+    if not _SMALLEST <= size <= _MAX_BYTES or tracemalloc.is_tracing():
         return np.empty(shape, dtype)
     size += -size % (1 << size.bit_length() - 5)  # near sizes share blocks
     with _lock:

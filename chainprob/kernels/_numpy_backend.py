@@ -34,6 +34,7 @@ NATIVE: dict[Op, str] = {
     e.OR: "{} | {}",
     e.NOT: "~{}",
     e.WHERE: "np.where({}, {}, {})",
+    e.PHILOX: "philox({}, {}, {}, {}, {}, {})",
     e.ROW_SUM: "row_sum({}, shape)",
     e.ROW_MAX: "np.maximum.reduce(widen({}, shape), -1, keepdims=True, initial=-np.inf)",
     elementary.maximum: "np.maximum({}, {})",
@@ -59,6 +60,16 @@ def _row_sum(x: Any, shape: Shape) -> Any:
     return np.add.reduce(_widen(x, shape), -1, np.float64, keepdims=True).astype(x.dtype)
 
 
+def _philox(*words: Any) -> list[Any]:
+    k0, k1, c0, c1, c2, c3 = (np.asarray(x).astype(np.uint64) for x in words)
+    low, half, *numbers = map(np.uint64, (2**32 - 1, 32, *e.PHILOX_FACTORS, *e.PHILOX_STEPS))
+    for _ in range(e.PHILOX_ROUNDS):
+        p0, p1 = (c0 & low) * numbers[0], (c2 & low) * numbers[1]
+        c0, c1, c2, c3 = (p1 >> half) ^ c1 ^ k0, p1, (p0 >> half) ^ c3 ^ k1, p0
+        k0, k1 = k0 + numbers[2], k1 + numbers[3]
+    return [(x & low).astype(np.float64) for x in (c0, c1, c2, c3)]
+
+
 class _Writer:
     """Writes a lowered program as the text of a Python function."""
 
@@ -69,6 +80,7 @@ class _Writer:
             "np": np,
             "widen": _widen,
             "row_sum": _row_sum,
+            "philox": _philox,
         }
         self.names = (f"v{index}" for index in itertools.count())
 
@@ -89,7 +101,8 @@ class _Writer:
             elif isinstance(expr.op, e.Loop):
                 self._loop(expr.op, name, [known[arg] for arg in expr.args], indent)
             elif expr.op is e.ITEM:
-                name = f"{known[expr.args[0]]}_{expr.payload}"
+                part = "[{}]" if expr.args[0].op is e.PHILOX else "_{}"
+                name = known[expr.args[0]] + part.format(expr.payload)
             else:
                 call = NATIVE[expr.op].format(*(known[arg] for arg in expr.args))
                 self.lines.append(f"{indent}{name} = {call}")

@@ -1,6 +1,6 @@
 """Choose the backend for a program, by a rule that depends only on the arrays and the config."""
 
-import math
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,9 +14,10 @@ from chainprob.kernels._fork import imported
 from chainprob.kernels._layout import Shape
 from chainprob.kernels._trace.program import Program
 
-# Below this many elements, a compiled loop saves too little to be worth waiting for.
-COMPILE_THRESHOLD = 32768
-_ITERATION_WEIGHT = 32
+LARGE = 32768
+"""The elements from which arrays repay code that is made for their layout."""
+
+_POOLED = 32768
 
 if not hasattr(chainer.global_config, "chainprob_cpu_backend"):
     chainer.global_config.chainprob_cpu_backend = "auto"
@@ -25,23 +26,29 @@ _JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
 _ON_HOST = np.ndarray, np.generic
 
 
-def use_compiled(size: int) -> bool:
-    """Whether CPU work on ``size`` elements goes to compiled code."""
+def use_compiled() -> bool:
+    """Whether CPU work goes to compiled code."""
     backend = setting("chainprob_cpu_backend")
     if backend == "auto":
-        return size >= COMPILE_THRESHOLD and not _JIT_DISABLED
-    if backend not in ("numpy", "numba"):
+        return _can_compile()
+    if backend not in ("numpy", "compiled", "numba"):  # the last is an older name for "compiled"
         raise ValueError(
-            f"chainprob_cpu_backend must be 'auto', 'numpy' or 'numba', not {backend!r}"
+            f"chainprob_cpu_backend must be 'auto', 'numpy' or 'compiled', not {backend!r}"
         )
-    return backend == "numba" and size > 0
+    return backend != "numpy"
 
 
-def weighted_size(program: Program, shape: Shape) -> int:
-    """An iteration costs NumPy hundreds of calls, so it is worth compiling much sooner."""
-    return math.prod(shape) * (_ITERATION_WEIGHT if program.iterates else 1)
+def use_specialised(size: int) -> bool:
+    """Whether CPU work on ``size`` elements is worth a kernel that smaller work does without."""
+    return size >= LARGE and use_compiled()
 
 
+@functools.cache
+def _can_compile() -> bool:
+    return not _JIT_DISABLED and _backend("_llvm.machine_code").is_allowed()
+
+
+@functools.cache
 def _backend(name: str) -> Any:
     """LLVM and CuPy are slow to import, so their backends wait for their first use."""
     return imported(f"chainprob.kernels.{name}")
@@ -50,6 +57,11 @@ def _backend(name: str) -> Any:
 def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
     """Share ``work(start, stop)``, which should release the GIL, among the threads."""
     _backend("_llvm.threads").in_parts(work, count, parts)
+
+
+def call_on_each(function: int, arrays: Sequence[np.ndarray], start: int, stop: int) -> None:
+    """Call a C function with a pointer to each array's member. An array with no axes is shared."""
+    _backend("_llvm.foreign").call_on_each(function, arrays, start, stop)
 
 
 def run_indexed(function: Callable[..., None], *args: Any, **options: bool) -> None:
@@ -77,7 +89,7 @@ def run(
     backend: Any = _numpy_backend
     if not isinstance(arrays[0], _ON_HOST):
         backend = _backend("_cuda.launch")
-    elif use_compiled(weighted_size(program, shape)):
+    elif use_compiled() and 0 not in shape:
         backend = _backend("_llvm.launch")
         if into:
             return backend.run(program, arrays, dtype, shape, targets, into)
@@ -92,12 +104,12 @@ def cast(array: Any, dtype: np.dtype) -> Any:
     """``astype`` with no needless copy, and no warning on overflow."""
     if array.dtype == dtype:
         return array
-    if type(array) is np.ndarray and array.size >= COMPILE_THRESHOLD and array.flags.c_contiguous:
+    if type(array) is not np.ndarray:
+        with np.errstate(all="ignore"), chainer.backends.cuda.get_device_from_array(array):
+            return array.astype(dtype)
+    with np.errstate(all="ignore"):
+        if array.size < _POOLED or not array.flags.c_contiguous:
+            return array.astype(dtype)
         result = _buffers.empty(array.shape, np.dtype(dtype))
-        with np.errstate(all="ignore"):
-            np.copyto(result, array, casting="unsafe")
+        np.copyto(result, array, casting="unsafe")
         return result
-    if type(array) is np.ndarray and dtype == np.float64:  # nothing can overflow
-        return array.astype(dtype)
-    with np.errstate(all="ignore"), chainer.backends.cuda.get_device_from_array(array):
-        return array.astype(dtype)

@@ -29,8 +29,6 @@ sqrt: Any = np.sqrt
 where: Any = np.where
 INF = math.inf
 
-# An interpreted multiply-add costs far more than an element of the arrays that use_compiled counts.
-_INTERPRETER_PENALTY = 8
 _FEW_SEQUENCES = 8  # up to here, scalars beat arrays
 _WORTH_SPECIALISING = 1 << 15
 _WORTH_A_THREAD = 1 << 19
@@ -61,7 +59,7 @@ class recursion:
             return
         if not isinstance(arrays[0], np.ndarray):
             self._on_cuda(count, arrays, sizes)
-        elif use_compiled(max(count * cost, 1) * _INTERPRETER_PENALTY):
+        elif use_compiled():
             self._compiled(count, count * cost, arrays, sizes)
         else:
             with np.errstate(all="ignore"):

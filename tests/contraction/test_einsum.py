@@ -331,6 +331,6 @@ def test_planning_is_linear_when_a_chain_shares_one_variable():
     assert calls(700) < 11 * calls(70)
 
 
-def test_importing_loads_neither_opt_einsum_nor_numba():
-    code = "import sys, chainprob.contraction; print({'numba', 'opt_einsum'} & set(sys.modules))"
+def test_importing_loads_neither_opt_einsum_nor_llvm():
+    code = "import sys, chainprob.contraction; print({'llvmlite', 'opt_einsum'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

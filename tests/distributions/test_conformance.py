@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import chainprob
+from chainprob.kernels import _run
 from chainprob.testing import check_distribution, check_equivalent, check_grads, to_scalar
 
 from support import host, slopes
@@ -20,18 +21,18 @@ TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
 
 
 def methods_to_run(family, device, *hardest):
-    """Each kernel takes a while to compile, so those backends get what the rest is built on.
+    """Where each layout takes a while to compile, only what the other methods are built on.
 
     A real GPU gets every method, and so does the device double under ``make test-cuda``.
     """
     is_quick_double = hasattr(device.xp, "IS_DOUBLE") and "CHAINPROB_TEST_DOUBLE" not in os.environ
-    if chainer.config.chainprob_cpu_backend != "numba" and not is_quick_double:
+    if _run.LARGE and not is_quick_double:
         return family.methods
     return [method for method in hardest if method in family.methods]
 
 
 def is_quick_value(family, dtype, device):
-    return family.name in KINDS or device == "numpy" or (device, dtype) == ("numba", "float64")
+    return family.name in KINDS or device == "numpy" or (device, dtype) == ("compiled", "float64")
 
 
 @every_family

@@ -77,7 +77,7 @@ def test_compiled_kernels_read_any_layout(family, device):
         check_equivalent(outcome(case, view, ["log_prob"]), expected, 1e-10, 1e-12)
 
 
-@on_backends("numba")
+@on_backends("compiled", "specialised")
 def test_stride_zero_views(family, device):
     case = Case(family, (3,), ())
 

@@ -104,7 +104,7 @@ def test_against_mpmath(row, method):
     kept = (np.abs(table) < 1e37).all(axis=(1, 2))
     assert kept.sum() >= DRAWS / 3
     points, table = points[kept], table[kept]
-    for backend in ("numpy", "numba"):
+    for backend in ("numpy", "compiled"):
         for dtype, tolerance in TOLERANCE.items():
             columns = [leaf(column, dtype) for column in points.T]
             with chainer.using_config("chainprob_cpu_backend", backend):

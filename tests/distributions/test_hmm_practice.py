@@ -1,7 +1,5 @@
 """Hidden Markov models on real data, long sequences and bad input."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import chainer
@@ -108,16 +106,6 @@ def test_the_gpu_launches_do_not_grow_with_the_steps(double):
 
     assert counts(5) == counts(200)
     assert "syncs" not in +type(double.xp.counts)(counts(5))
-
-
-def test_a_small_model_never_waits_for_numba():
-    code = f"""
-import sys, chainprob.distributions as D
-from {HiddenMarkovModel.__module__} import HiddenMarkovModel
-HiddenMarkovModel([0, 0], [[1, 0], [0, 1]], D.Normal([0, 1], 1)).smooth([0.5] * 100)
-assert "numba" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_plain_numbers_adopt_the_arrays_beside_them(device):

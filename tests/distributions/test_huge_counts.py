@@ -1,11 +1,10 @@
-"""Draws at parameters beyond what the generators' own samplers can take."""
+"""Draws at parameters beyond what NumPy's and CuPy's samplers can take."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import chainprob.distributions as D
-from chainprob import _random
 
 from support import host
 
@@ -60,15 +59,13 @@ def test_counts_that_float32_rounds_are_in_the_support(build, device):
     ("build", "parameters", "reference"),
     [
         (D.Poisson, [100], stats.poisson),
+        (D.Poisson, [1e5], stats.poisson),
         (D.Binomial, [1000, 0.1], stats.binom),
         (D.Binomial, [1000, 0.03], stats.binom),
         (D.Binomial, [10**12, 2e-12], stats.binom),
     ],
 )
-def test_the_expansions_against_exact_masses(build, parameters, reference, monkeypatch):
-    """With the limits lowered so far that a missing term would show."""
-    monkeypatch.setattr(_random, "_NEARLY_NORMAL", 64.0)
-    monkeypatch.setattr(_random, "_MOST_TRIALS", 256.0)
+def test_draws_against_exact_masses(build, parameters, reference):
     x = host(build(*np.float64(parameters)).sample(400000, np.random.default_rng(0)))
     frozen = reference(*parameters)
     edges = np.arange(frozen.ppf(1e-4), frozen.ppf(1 - 1e-4))

@@ -199,3 +199,14 @@ def test_mismatches():
         D.Mixture(two, normal.expand(2))
     with pytest.raises(NotImplementedError, match="angles has no mean"):
         _ = D.MixtureSameFamily(two, D.VonMises([0, 1], 1)).mean
+
+
+def test_one_bad_component_marks_every_draw():
+    unchecked = {"validate_args": False}
+    labels = D.Bernoulli(p=[[0.5, 0.2], [0.5, 2]], **unchecked)
+    x = host(D.MixtureSameFamily(D.Categorical(p=[0.9, 0.1]), labels).sample(50))
+    assert (x[:, 0] >= 0).all()
+    assert (x[:, 1] == -1).all()
+    numbers = D.Normal(0, [[1, 2], [1, -2]], **unchecked)
+    x = host(D.MixtureSameFamily(D.Categorical(p=[0.9, 0.1]), numbers).sample(50))
+    np.testing.assert_array_equal(np.isnan(x), np.broadcast_to([False, True], x.shape))

@@ -181,16 +181,17 @@ def test_quantiles_invert_both_tails(row, dtype):
 @rows([row for row in ROWS if row.onto not in (REAL, vector)])
 def test_draws_follow_the_density_and_score_finite(row, dtype):
     dist, _ = pulled_back(row, dtype)
-    u, log_prob = dist.sample_and_log_prob(1000, np.random.default_rng(0))
+    draws = 30000  # at a shape of 1e-3, one draw in a thousand makes the slope's variance
+    u, log_prob = dist.sample_and_log_prob(draws, np.random.default_rng(0))
     assert u.dtype == log_prob.dtype == dtype
     assert np.isfinite(host(log_prob)).all()
-    np.testing.assert_array_equal(host(dist.sample(1000, np.random.default_rng(0))), host(u))
+    np.testing.assert_array_equal(host(dist.sample(draws, np.random.default_rng(0))), host(u))
     at = leaf(host(u), dtype)
     score = dist.log_prob(at)
     np.testing.assert_allclose(host(score), host(log_prob), 0.01, 0.01)
     # Stein's identities: under the density, its slope has mean 0 and the slope times u mean -1.
     slope, centred = slopes(score, at)[0].astype(float), host(u) - np.median(host(u), axis=0)
     for terms in (slope, slope * centred + 1):
-        assert (abs(terms.mean(axis=0)) < 4.5 * terms.std(axis=0) / np.sqrt(1000)).all()
+        assert (abs(terms.mean(axis=0)) < 4.5 * terms.std(axis=0) / np.sqrt(draws)).all()
     if row.size == 1:
         assert stats.kstest(host(dist.cdf(u)), "uniform").pvalue > 1e-3

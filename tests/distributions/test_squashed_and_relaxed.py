@@ -162,7 +162,7 @@ def test_a_saturated_policy_is_scored_exactly_and_pulled_back(bounds):
     loc, scale = leaf([30, -30]), leaf(2)
     dist = D.TanhNormal(loc, scale, *bounds)
     x, log_prob = dist.sample_and_log_prob((), rng())
-    noise = rng().standard_normal(2, np.float32)
+    noise = host(D.Normal(0, 1).sample(2, rng()))
     log_slope = [2 * mpmath.log(mpmath.sech(float(u))) for u in host(loc) + 2 * noise]
     expected = stats.norm(0, 2).logpdf(2 * noise) - np.array(log_slope, float)
     check_equivalent(log_prob, np.float32(expected), rtol=1e-6)

@@ -259,7 +259,7 @@ def test_own_samples_score_finite(dtype):
         (wide, T.Exp()),
         (wide, [T.Tanh(), T.Affine(3, 0.7)]),
         (wide, [T.Sigmoid(), T.Affine(-100, -1), T.Affine(0, 3)]),
-        (wide, T.Cdf(D.Normal(0, 1))),
+        (wide, T.Cdf(D.Normal(0, 2))),  # from 362 deviations on, float16 cannot hold the score
         (D.Gamma(zero + 0.05, 1), T.Affine(100, 1)),
         (D.Uniform(zero + 0.1, 0.3), T.Affine(100, 3.3)),
         (D.Beta(zero + 0.02, 0.02), T.Sigmoid().inv),

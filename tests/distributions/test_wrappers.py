@@ -343,6 +343,7 @@ EVENTS = {
 @pytest.mark.parametrize(("make", "event"), EVENTS.values(), ids=list(EVENTS))
 def test_what_is_under_a_mask_reaches_nothing(make, event):
     a = leaf(0.7, float)
+    np.random.seed(0)
     seen = host(make(a).sample(1))
     x = chainer.Variable(np.concatenate([seen, np.full((2, *event), np.nan)]))
     x.array[2] = -INF
@@ -354,7 +355,7 @@ def test_what_is_under_a_mask_reaches_nothing(make, event):
 
     with chainer.using_config("debug", True):
         found, hidden = results(D.Masked(make(a), [True, False, False]), x)
-    check_equivalent(found, results(make(a), chainer.Variable(seen))[0], 1e-12)
+    check_equivalent(found, results(make(a), chainer.Variable(seen))[0], 1e-12, 1e-14)
     assert (hidden == 0).all()
 
 

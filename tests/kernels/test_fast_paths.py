@@ -26,7 +26,7 @@ def _values(family):
 
 
 SCALARS = [f for f in FAMILIES if isinstance(example(f), D.ElementwiseDistribution)]
-compiled = pytest.mark.parametrize("cpu", ["numba"], indirect=True)
+compiled = pytest.mark.parametrize("cpu", ["compiled", "specialised"], indirect=True)
 
 
 @pytest.mark.parametrize("family", SCALARS, ids=lambda family: family.name)
@@ -49,7 +49,7 @@ def test_no_unusual_value_slips_past_the_quick_test(family, cpu):
     spoiled = vectors.copy()
     spoiled[:, -1] = np.inf
     general = score(spoiled.reshape(-1, len(usual)))[::LANES]
-    if chainer.config.chainprob_cpu_backend == "numba":
+    if chainer.config.chainprob_cpu_backend == "compiled":
         np.testing.assert_array_equal(score(vectors.reshape(-1, len(usual)))[::LANES], general)
     else:
         np.testing.assert_array_equal([score(vector)[0] for vector in vectors], general)
@@ -75,7 +75,7 @@ def test_slopes_from_one_backend_can_be_scaled_on_another():
     loc = chainer.Variable(np.zeros_like(x))
     with chainer.using_config("chainprob_cpu_backend", "numpy"):
         y = D.Normal(loc, 1).log_prob(x)
-    with chainer.using_config("chainprob_cpu_backend", "numba"):
+    with chainer.using_config("chainprob_cpu_backend", "compiled"):
         np.testing.assert_array_equal(slopes(y, loc, upstream=2)[0], 2 * x)
 
 

@@ -46,11 +46,11 @@ def test_a_signal_ends_a_long_call_early(monkeypatch, call, size, output):
     run_kernel, share, results = threads.run_kernel, threads.share, []
     ended = threading.Event()
 
-    def marked(code, numbers, operands, parts, *, is_long):
+    def marked(code, numbers, operands, parts, is_long):
         if is_long:
             results.append(operands[output].reshape(-1))
             results[0].fill(-123)
-        run_kernel(code, numbers, operands, parts, is_long=is_long)
+        run_kernel(code, numbers, operands, parts, is_long)
 
     def interrupt_once_begun():
         while not ended.wait(0.001) and (results[0][[0, -1]] == -123).all():

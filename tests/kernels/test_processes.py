@@ -29,14 +29,13 @@ def count_compiles():
     machine_code._compile = lambda *args: made.append(args) or compile(*args)
     return made
 """
-REPORT = "made = count_compiles(); score(50_000); print(len(made))"
+# Prints whether anything had to be compiled.
+REPORT = "made = count_compiles(); score(50_000); print(min(len(made), 1))"
 REPORT_LOOP = """
-    from chainprob.functions._linalg import _loops
-    from chainprob.kernels._numba_cache import _loaded
-    out = np.zeros(1)
-    _loops.log_diagonal((0,), np.full((1, 1, 1), np.e), out)
-    assert out == 1
-    print(sum(sum(kernel.stats.cache_misses.values()) for kernel in _loaded.values()))
+    made = count_compiles()
+    found = D.MultivariateNormal(np.zeros(2), np.eye(2) + np.zeros((9, 2, 2))).entropy.array
+    np.testing.assert_allclose(found, np.log(2 * np.pi * np.e))
+    print(min(len(made), 1))
 """
 
 
@@ -60,20 +59,34 @@ def finish(process):
     return output.strip()
 
 
-def test_compilers_are_imported_on_first_need(tmp_path):
+def test_the_compiler_is_imported_on_first_need(tmp_path):
+    code = "print('llvmlite' in sys.modules); score(8); print('llvmlite' in sys.modules)"
+    assert finish(start(code, tmp_path)).split() == ["False", "True"]
+
+
+def test_numbas_switch_still_keeps_to_numpy(tmp_path):
+    code = "score(); print('llvmlite' in sys.modules)"
+    assert finish(start(code, tmp_path, NUMBA_DISABLE_JIT="1")) == "False"
+
+
+def test_numpy_serves_where_memory_cannot_be_made_executable(tmp_path):
     code = """
-        for size in 1000, 300_000:
-            score(size)
-            print('llvmlite' in sys.modules, 'numba' in sys.modules)
+        from llvmlite import binding
+
+        def refuse():
+            raise PermissionError
+
+        binding.check_jit_execution = refuse
     """
-    assert finish(start(code, tmp_path)).split() == ["False", "False", "True", "False"]
+    for report in REPORT, REPORT_LOOP:
+        assert finish(start(textwrap.dedent(code) + textwrap.dedent(report), tmp_path)) == "0"
 
 
 def test_processes_fill_the_cache_together_and_the_next_compiles_nothing(tmp_path):
     for process in [start(REPORT, tmp_path) for _ in range(3)]:
         finish(process)
     assert finish(start(REPORT, tmp_path)) == "0"
-    assert len(list((tmp_path / "kernels").iterdir())) == 1
+    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} == {".o"}
     assert (tmp_path / "kernels").stat().st_mode & 0o077 == 0
 
 
@@ -82,17 +95,13 @@ def flip_middle(data):
     return data[:middle] + bytes(b ^ 0xFF for b in data[middle : middle + 64]) + data[middle + 64 :]
 
 
-@pytest.mark.parametrize(
-    ("report", "patterns"),
-    [(REPORT, ["*.o", "*.o"]), (REPORT_LOOP, ["*.nbc", "*.nbi"])],
-    ids=["formula", "loop"],
-)
+@pytest.mark.parametrize("report", [REPORT, REPORT_LOOP], ids=["formula", "loop"])
 @pytest.mark.exhaustive
-def test_a_corrupt_cache_is_rebuilt(tmp_path, report, patterns):
+def test_a_corrupt_cache_is_rebuilt(tmp_path, report):
     finish(start(report, tmp_path))
-    for pattern, spoil in zip(patterns, [flip_middle, lambda data: data[:9]], strict=True):
-        (path,) = tmp_path.rglob(pattern)
-        path.write_bytes(spoil(path.read_bytes()))
+    for damage in flip_middle, lambda data: data[:9]:
+        for path in tmp_path.rglob("*.o"):
+            path.write_bytes(damage(path.read_bytes()))
         assert finish(start(report, tmp_path)) == "1"
     assert finish(start(report, tmp_path)) == "0"
 
@@ -228,15 +237,19 @@ def test_no_function_imports_what_is_not_loaded_yet(tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_sums_do_not_depend_on_the_number_of_threads(tmp_path):
+def test_sums_and_draws_do_not_depend_on_the_number_of_threads(tmp_path):
     code = """
-        import chainer
+        import chainer, hashlib
         loc = chainer.Variable(np.array(0.1))
         x = np.random.default_rng(0).normal(size=10**6)
         chainer.functions.sum(D.Normal(loc, 1).log_prob(x)).backward()
         print(float(loc.grad).hex())
+        for d in D.Normal(loc, 1), D.Gamma(loc, 1), D.Poisson(300 * loc):
+            for size in 30_000, 10**6:
+                draws = d.sample(size, np.random.default_rng(0))
+                print(hashlib.sha256(draws.array).hexdigest())
     """
-    assert len({finish(start(code, tmp_path, NUMBA_NUM_THREADS=n)) for n in "13"}) == 1
+    assert len({finish(start(code, tmp_path, CHAINPROB_NUM_THREADS=n)) for n in "13"}) == 1
 
 
 def test_llvm_is_never_entered_while_a_fork_could_begin(tmp_path):

@@ -23,7 +23,7 @@ def test_a_long_hmm_agrees_with_numpy(states):
             y = D.HiddenMarkovModel(*leaves[:2], D.Normal(leaves[2], 0.5)).log_prob(x)
             return y, slopes(y, *leaves)
 
-    check_equivalent(score("numba"), score("numpy"), rtol=1e-10, atol=1e-10)
+    check_equivalent(score("compiled"), score("numpy"), rtol=1e-10, atol=1e-10)
 
 
 def test_a_wide_kalman_filter_agrees_with_numpy():
@@ -38,4 +38,4 @@ def test_a_wide_kalman_filter_agrees_with_numpy():
             y = D.LinearGaussianSSM(state, a, state, c, noise).log_prob(x)
             return y, slopes(y, a, c)
 
-    check_equivalent(score("numba"), score("numpy"), rtol=1e-9, atol=1e-10)
+    check_equivalent(score("compiled"), score("numpy"), rtol=1e-9, atol=1e-10)

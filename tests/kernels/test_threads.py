@@ -51,3 +51,21 @@ def test_the_pool_is_bounded():
     for size in range(1, 60):
         _buffers.empty((size, 2**17), FLOAT32)
     assert sum(memory.nbytes for *_, memory in _buffers._blocks) < 1.01 * _buffers._MAX_BYTES
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [
+        ({"CHAINPROB": "3", "NUMBA": "5", "OMP": "7"}, 3),
+        ({"NUMBA": "5", "OMP": "7"}, 5),
+        ({"OMP": "7,2"}, 7),
+        ({"NUMBA": "many", "OMP": "7"}, 7),
+    ],
+)
+def test_the_environment_sets_the_count(monkeypatch, chosen, expected):
+    for prefix in "CHAINPROB", "NUMBA", "OMP":
+        monkeypatch.setenv(f"{prefix}_NUM_THREADS", chosen.get(prefix, ""))
+    assert threads.thread_count.__wrapped__() == expected
+    monkeypatch.setenv("CHAINPROB_NUM_THREADS", "0")
+    with pytest.raises(ValueError, match="CHAINPROB_NUM_THREADS must be a positive whole number"):
+        threads.thread_count.__wrapped__()

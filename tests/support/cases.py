@@ -17,26 +17,26 @@ def families(rows):
 every_family = families(FAMILIES)
 
 # How a kernel walks its arrays does not depend on its formula, and compiling takes a while. So of
-# the scalar families only these try every layout and dtype on the compiled backends.
+# the scalar families only these try every layout and dtype on the backends that compile for each.
 _REPRESENTATIVES = ("Bernoulli", "Normal", "Categorical", "Gamma", "Binomial-p", "Uniform-loc")
 
 
 def on_backends(*compiled):
-    """Parametrise ``family`` and ``device``: every family on NumPy and on a real GPU."""
+    """Parametrise ``family`` and ``device``: every family where a layout costs no compile."""
 
     def pairs():
         for family in FAMILIES:
             has_events = any(values.event_shape for values in family.parameters.values())
             chosen = has_events or family.name.startswith(_REPRESENTATIVES)
             for name in ["numpy", *compiled]:
-                if chosen or name in ("numpy", "gpu"):
+                if chosen or name in ("numpy", "compiled", "gpu"):
                     marks = [pytest.mark.gpu] * (name == "gpu")
                     yield pytest.param(family, name, marks=marks, id=f"{name}-{family.name}")
 
     return pytest.mark.parametrize(("family", "device"), list(pairs()), indirect=["device"])
 
 
-every_backend = on_backends("numba", "double", "gpu")
+every_backend = on_backends("compiled", "specialised", "double", "gpu")
 
 SCIPY_NAMES = {
     "cdf": "cdf",

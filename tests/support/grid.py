@@ -19,6 +19,9 @@ always_quick = pytest.mark.quick(when=lambda: True)
 
 def is_quick(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    # Each layout compiles anew there, and the tests of kernels try all the layouts.
+    if "specialised" in (parameters.get("device"), parameters.get("cpu")):
+        return item.path.parent.name == "kernels" and "family" not in parameters
     if marker := item.get_closest_marker("quick"):
         when = marker.kwargs["when"]
         return when(*(parameters[name] for name in inspect.signature(when).parameters))

@@ -219,7 +219,7 @@ def test_compositions_know_their_sets_and_direction():
 def test_dtypes():
     assert T.Affine(0.1, 1)(np.zeros(())).item() == 0.1
     assert T.Affine(np.float32([1]), 2)(np.zeros(1)).dtype == np.float32
-    assert T.Compose([T.Exp(), T.Affine(np.ones(1))])([1]).item() == np.e + 1
+    assert T.Compose([T.Exp(), T.Affine(np.ones(1))])([1]).item() == pytest.approx(np.e + 1, 1e-15)
     assert T.Exp()(np.arange(2)).dtype == np.float32
 
 

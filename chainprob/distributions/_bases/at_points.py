@@ -110,7 +110,7 @@ class AtPoints(ElementwiseDistribution):
         return ops.finite(self._free_law.quantile(ops.logit(in_float64(uniform))))
 
     def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
-        return self._free_from_uniform(noise.open_uniform(shape))
+        return self._free_from_uniform(noise.uniform(shape))
 
     def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
         if not self._has_law():

@@ -8,13 +8,14 @@ from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused
-from chainprob.functions import log_of_draw
 from chainprob.kernels import (
     Expr,
     Shape,
+    Stream,
     gamma_entropy,
     in_float64,
     log_beta_cdf,
+    log_gamma_variate,
     logit_beta_draw,
     logit_beta_quantile,
     ops,
@@ -48,26 +49,23 @@ class BetaBase(Scalar):
     def icdf(self: Traced, x: Expr) -> Expr:
         return self._from_logit(logit_beta_quantile(self._a, self._b, x, 1 - x))
 
-    def _logit_draw(
-        self: Traced, first: Expr, first_uniform: Expr, second: Expr, second_uniform: Expr
-    ) -> Expr:
+    def _logit_draw(self: Traced, key: Expr, element: Expr) -> Expr:
         a, b = self._a, self._b
-        t = log_of_draw(a, first, first_uniform) - log_of_draw(b, second, second_uniform)
+        t = log_gamma_variate(a, Stream(key, element)) - log_gamma_variate(
+            b, Stream(key, element, 1)
+        )
         return logit_beta_draw(a, b, t)
 
     @fused
-    def _from_noise(self: Traced, x: Expr, u: Expr, y: Expr, v: Expr) -> Expr:
-        return self._inside(self._from_logit(self._logit_draw(x, u, y, v)))
+    def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        return self._inside(self._from_logit(self._logit_draw(key, element)))
 
     @fused
-    def _free_from_noise(self: Traced, x: Expr, u: Expr, y: Expr, v: Expr) -> Expr:
-        return ops.finite(self._logit_draw(x, u, y, v) + self._free_shift)
-
-    def _noise(self, shape: Shape, noise: Noise) -> list[Any]:
-        return [x for k in ("_a", "_b") for x in noise.boosted_gamma(self._array_of(k), shape)]
+    def _free_from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        return ops.finite(self._logit_draw(key, element) + self._free_shift)
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        return self._from_noise(*self._noise(shape, noise))
+        return self._from_noise(*noise.stream(shape))
 
     def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
-        return self._free_from_noise(*self._noise(shape, noise))
+        return self._free_from_noise(*noise.stream(shape))

@@ -5,9 +5,9 @@ from chainer import Variable
 from chainprob import constraints
 from chainprob._cache import cached_property
 from chainprob._random import Noise
-from chainprob.distributions._bases.vectors import OverClasses, column, sum_of_others
+from chainprob.distributions._bases.vectors import OverClasses, sum_of_others
 from chainprob.distributions._core.parametric import parameter
-from chainprob.functions import log_softmax, log_standard_gamma, node_for, sum_last
+from chainprob.functions import log_softmax, log_standard_gamma, row_totals, sum_last
 from chainprob.kernels import FLOAT64, Expr, Shape, formula
 
 
@@ -18,7 +18,7 @@ def _concentration_total(alpha: Expr) -> Expr:
 
 def total_of(alpha: Variable) -> Variable:
     """The sum of positive concentrations in float64, with the last axis kept; NaN for a bad row."""
-    return column(node_for(_concentration_total).over([alpha], summed_axes=1, dtype=FLOAT64))
+    return row_totals(_concentration_total, [alpha], FLOAT64)
 
 
 class Concentrations(OverClasses):

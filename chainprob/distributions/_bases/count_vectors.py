@@ -42,7 +42,8 @@ def split_trials(n: Any, p: Any, shape: Shape, noise: Noise) -> Any:
         counts = xp.broadcast_to(n.astype(np.float64), shape)[..., None]
         for whole, parts in zip(levels[:0:-1], levels[-2::-1], strict=True):
             left, right = parts[..., ::2], parts[..., 1::2]
-            rarer = noise.binomial(counts, xp.minimum(left, right) / whole, counts.shape)
+            share = xp.minimum(left, right) / xp.where(whole == 0, 1, whole)
+            rarer = noise.binomial(counts, share, counts.shape)
             rest, ordered = counts - rarer, left <= right
             pairs = xp.stack([xp.where(ordered, rarer, rest), xp.where(ordered, rest, rarer)], -1)
             counts = pairs.reshape(*shape, 2 * counts.shape[-1])

@@ -8,6 +8,8 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
+from chainprob._chainer_internals import new_variable
+from chainprob._random import Noise
 from chainprob.constraints import count
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core.fused import Traced, fused
@@ -16,6 +18,7 @@ from chainprob.kernels import (
     INF,
     Expr,
     Operand,
+    Shape,
     first_integer,
     frozen,
     log_binomial_kernel,
@@ -57,7 +60,10 @@ def binomial_average(
 
 
 class Counts(Scalar):
-    """A distribution over whole numbers, whose ``icdf`` searches its log tails."""
+    """A distribution over whole numbers, whose ``icdf`` searches its log tails.
+
+    A subclass draws in ``_count_from(key, element)``, a formula.
+    """
 
     domain: Any = count
     support = "non negative integer"
@@ -79,6 +85,14 @@ class Counts(Scalar):
             reached, 0, ops.where(x < 1, ops.minimum(bound, top), 0), [x, *self._values]
         )
         return ops.where(x == 1, top, found)
+
+    @fused
+    def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        return self._inside(self._count_from(key, element))
+
+    def _draw(self, shape: Shape, noise: Noise) -> Variable:
+        with chainer.no_backprop_mode():
+            return new_variable(self._from_noise(*noise.stream(shape)).array, False)
 
 
 class Trials(Counts):

@@ -18,7 +18,6 @@ from chainprob.kernels import (
     in_float64,
     log_gamma_cdf,
     log_gamma_density,
-    log_gamma_draw,
     log_gamma_quantile,
     log_gamma_sf,
     ops,
@@ -110,20 +109,20 @@ class GammaBase(Scalar):
         return -self._shape * ops.log1p(-self._scale * t)
 
     @fused
-    def _from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
-        t = log_gamma_draw(self._shape, log_of_draw(self._shape, boosted, uniform))
+    def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        t = log_of_draw(self._shape, key, element)
         return self._inside(self._scale * ops.exp(t))
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        return self._from_noise(*noise.boosted_gamma(self._array_of("_shape"), shape))
+        return self._from_noise(*noise.stream(shape))
 
     @fused
-    def _free_from_noise(self: Traced, boosted: Expr, uniform: Expr) -> Expr:
-        t = log_gamma_draw(self._shape, log_of_draw(self._shape, boosted, uniform))
+    def _free_from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
+        t = log_of_draw(self._shape, key, element)
         return ops.finite(ops.log(self._scale) + t)
 
     def _draw_free(self, shape: Shape, noise: Noise) -> Variable:
-        return self._free_from_noise(*noise.boosted_gamma(self._array_of("_shape"), shape))
+        return self._free_from_noise(*noise.stream(shape))
 
 
 @register_kl(GammaBase, GammaBase)

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import chainer
 from chainer import Variable
 
 from chainprob._random import Noise
@@ -64,23 +63,8 @@ class Scalar(AtPoints):
         return self._inside(self.icdf(in_float64(uniform)))
 
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
-        x = self._from_uniform(noise.open_uniform(shape))
+        x = self._from_uniform(noise.uniform(shape))
         return x if self.has_rsample else Variable(x.array, requires_grad=False)
-
-    @fused
-    def _from_count(self: Traced, count: Expr) -> Expr:
-        return self._inside(count)
-
-    def _as_draw(self, counts: Any) -> Variable:
-        """A generator's counts in the parameters' dtype, with NaN where those are bad."""
-        with chainer.no_backprop_mode():
-            return Variable(self._from_count(counts).array, requires_grad=False)
-
-    def _array_of(self, name: str) -> Any:
-        """A parameter or a fused property, as an array for a generator."""
-        with chainer.no_backprop_mode():
-            held = self._parameters
-            return (held.variables()[name] if name in held.given else getattr(self, name)).array
 
 
 def log_tail(log_near: Expr, log_far: Expr) -> Expr:

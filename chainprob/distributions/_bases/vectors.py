@@ -1,19 +1,19 @@
 """What the families of vectors share."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
 from chainprob.distributions._core.parametric import Parametric
-from chainprob.functions import node_for
+from chainprob.functions import algebra, node_for, row_totals
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, ops, row_sum
 
 
 def column(x: Variable) -> Variable:
-    return F.reshape(x, (*x.shape, 1))
+    return algebra.with_axis(x, 0)
 
 
 def _dominates(weight: Expr, total: Expr) -> Expr:
@@ -32,8 +32,8 @@ def _rest(weight: Expr, total: Expr, others: Expr) -> Expr:
 
 def sum_of_others(weight: Variable, total: Variable) -> Variable:
     """``total - weight`` in float64, with its digits where one class has nearly all the weight."""
-    others = node_for(_unless_dominant).over((weight, total), summed_axes=1, dtype=FLOAT64)
-    return node_for(_rest).over((weight, total, column(others)), dtype=FLOAT64)
+    others = row_totals(_unless_dominant, (weight, total), FLOAT64)
+    return node_for(_rest).over((weight, total, others), dtype=FLOAT64)
 
 
 class OverClasses(Parametric):
@@ -43,9 +43,12 @@ class OverClasses(Parametric):
         """Each class's share of a term that belongs to the whole row."""
         return _arrays.constant(np.array(1 / self.event_shape[0]), self._parameters.device)
 
-    def _each(self, rule: Formula, *operands: Any, summed: int = 0) -> Variable:
-        shape = self._batch_shape + self.event_shape
-        return node_for(rule).over(operands, shape, summed, self._parameters.dtype)
+    def _each(
+        self, rule: Formula, *operands: Any, summed: int = 0, only_for_slopes: Sequence[str] = ()
+    ) -> Variable:
+        node, shape = node_for(rule), self._batch_shape + self.event_shape
+        node.only_for_slopes = only_for_slopes
+        return node.over(operands, shape, summed, self._parameters.dtype)
 
     def _each_pair(self, rule: Formula, weight: Variable, *columns: Any) -> Variable:
         """Apply ``rule(weight_i, weight_j, i == j, *columns)`` to every pair of classes."""

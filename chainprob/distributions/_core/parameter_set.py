@@ -107,9 +107,12 @@ class ParameterSet(Holder):
         return value
 
     def batch_shape(self) -> Shape:
-        given = [value.shape for value in self.given.values()]
-        if len(set(given)) == 1 and not any(self.event_ndims.values()):
-            return given[0]
+        batches = set()
+        for name, array in zip(self.given, self._resolved_from, strict=True):
+            kept = array.ndim - self.event_ndims[name]
+            batches.add(array.shape[:kept] if kept >= 0 else None)
+        if len(batches) == 1 and (only := batches.pop()) is not None:
+            return only
         shapes = {}
         for name, value in self.given.items():
             kept = len(value.shape) - self.event_ndims[name]
@@ -176,13 +179,12 @@ class ParameterSet(Holder):
         if arrays and pass_together([constraints[name] for name in arrays], list(arrays.values())):
             return
         for name, array in arrays.items():
-            with _arrays.on_device_of(array):
-                if not constraints[name].holds_everywhere(array):
-                    found = describe_violation(name, array, constraints[name])
-                    given = self.given[name]
-                    if isinstance(given, Literal) and constraints[name].check(given.array).all():
-                        found += f" (once rounded to {array.dtype})"
-                    raise ValueError(f"{self.owner}: {found}")
+            if not constraints[name].holds_everywhere(array):
+                found = describe_violation(name, array, constraints[name])
+                given = self.given[name]
+                if isinstance(given, Literal) and constraints[name].check(given.array).all():
+                    found += f" (once rounded to {array.dtype})"
+                raise ValueError(f"{self.owner}: {found}")
 
     def to_state(self) -> dict[str, Any]:
         """Plain containers only: this is a stored format."""

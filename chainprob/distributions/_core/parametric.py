@@ -6,7 +6,6 @@ import copy
 import difflib
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, overload
 
@@ -269,7 +268,7 @@ class Parametric(Distribution):
                 'are not valid in that dtype: set chainer.config.dtype = np.dtype("float64")'
             )
         shape = _arrays.as_shape(sample_shape, "sample_shape") + self._batch_shape
-        return shape, Noise(self._parameters.device, rng, math.prod(shape))
+        return shape, Noise(self._parameters.device, rng)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         return self._draw(*self._noise_for(_arrays.as_shape(n, "n"), rng))

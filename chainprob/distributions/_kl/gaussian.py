@@ -6,6 +6,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import chainer.functions as F
+import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
@@ -26,6 +27,7 @@ from chainprob.functions import (
     gate_from,
     in_float64,
     replaced,
+    subtract,
     sum_last,
     times,
 )
@@ -36,6 +38,11 @@ from chainprob.kernels import FLOAT64, Expr, formula, ops
 @formula
 def _standard_square(x: Expr, log_scale: Expr) -> Expr:
     return (x * ops.exp(-log_scale)) ** 2
+
+
+@formula
+def _gaussian_kl(distance: Expr, trace: Expr, size: Expr, p_logdet: Expr, q_logdet: Expr) -> Expr:
+    return 0.5 * (distance + (trace - size) + (q_logdet - p_logdet))
 
 
 class _Diagonal(NamedTuple):
@@ -92,6 +99,8 @@ def _read_diagonal(parts: Normal) -> _Gaussian:
 
 def _trace(p: _Gaussian, q: _Gaussian, batch_ndim: int) -> Variable:
     """The trace of q's precision times p's covariance."""
+    if isinstance(p.covariance, Root) and isinstance(q.covariance, Root):
+        return q.covariance.relative_trace(p.covariance)
     terms, factor = [], p.factor()
     if factor is not None:  # its columns become the leading axis of a batch of points
         columns = F.moveaxis(
@@ -112,10 +121,11 @@ def _kl_gaussians(p: Any, q: Any) -> Variable:
             )
     shape = check_comparable(p, q)
     first, second = _read(p), _read(q)
-    distance = second.covariance.quadratic(first.loc - second.loc)
-    spread = _trace(first, second, len(shape)) - p.event_shape[0]
-    twice = distance + spread + (second.covariance.logdet() - first.covariance.logdet())
-    return divergence(twice * 0.5, first.gate, second.gate, shape, p._parameters.dtype)
+    distance = second.covariance.quadratic(la.each(subtract, first.loc, second.loc))
+    size = _arrays.constant(np.array(float(p.event_shape[0])), _arrays.device_of(first.gate))
+    logdets = first.covariance.logdet(), second.covariance.logdet()
+    value = la.each(_gaussian_kl, distance, _trace(first, second, len(shape)), size, *logdets)
+    return divergence(value, first.gate, second.gate, shape, p._parameters.dtype)
 
 
 for _pair in itertools.product(

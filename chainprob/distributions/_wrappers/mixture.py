@@ -306,12 +306,21 @@ class MixtureBase(Wrapper):
         with quietly_on(label) as xp:
             rows = each.reshape(label.size, self.mixing._classes, *event)
             x = rows[xp.arange(label.size), label.ravel()].reshape(label.shape + event)
-            label = label.reshape(label.shape + (1,) * len(event))
-            if x.dtype.kind == "f":  # bad weights give the label -1
+            # Bad weights give the label -1, and so does a bad component, chosen or not.
+            is_bad = rows != rows if x.dtype.kind == "f" else rows < self._least_label()
+            is_bad = is_bad.any(axis=tuple(range(1, rows.ndim))).reshape(label.shape)
+            label = xp.where(is_bad, -1, label).reshape(label.shape + (1,) * len(event))
+            if x.dtype.kind == "f":
                 x = node_for(_mixture_draw).over((x, label)).array
             else:
                 x = xp.where(label < 0, -1, x)
         return Variable(x, requires_grad=False)
+
+    def _least_label(self) -> float:
+        """Integer draws are -1 where a parameter is bad, but a user's may be negative anyway."""
+        domain = self.domain
+        low = getattr(getattr(domain, "base", domain), "low", None)
+        return 0 if isinstance(low, int | float) and low >= 0 else -INF
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         with chainer.no_backprop_mode():

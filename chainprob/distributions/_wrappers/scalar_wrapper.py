@@ -86,7 +86,7 @@ class ScalarWrapper(Wrapper):
 
     def _uniform(self, n: int, rng: Any) -> Variable:
         shape = as_shape(n, "n") + self._batch_shape
-        uniform = Noise(self._parameters.device, rng).open_uniform(shape)
+        uniform = Noise(self._parameters.device, rng).uniform(shape)
         return Variable(uniform, requires_grad=False)
 
     def _draw_unwrapped(self, base: Any, law: Law, n: int, rng: Any) -> Variable:

@@ -5,6 +5,7 @@ The derivatives of each are others of the set, so whatever is written in them ha
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -35,14 +36,14 @@ def each(rule: Formula, *inputs: Any, summed: int = 0) -> Any:
     """Apply a formula elementwise, and sum the last ``summed`` axes."""
     if any(isinstance(x, Variable) for x in inputs):
         return node_for(rule).over(inputs, summed_axes=summed)
-    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    shape = _arrays.broadcast(tuple([x.shape for x in inputs]))
     kept = shape[: len(shape) - summed]
     return each_to(rule, kept + (1,) * summed, *inputs).reshape(kept)
 
 
 def each_to(rule: Formula, target: Shape, *arrays: Any) -> Any:
     """Apply a formula to arrays, and sum it to ``target`` in the same pass."""
-    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    shape = _arrays.broadcast(tuple([x.shape for x in arrays]))
     return run(_program_of(rule), arrays, arrays[0].dtype, shape, [target])[0]
 
 
@@ -79,11 +80,17 @@ def symmetric_part(x: Any) -> Any:
     return linear("Symmetrize", _stacks.symmetric_part, _stacks.symmetric_part, x)
 
 
+_lower_mask = functools.lru_cache(maxsize=4)(functools.partial(np.tri, dtype=bool))
+
+
 def tril(x: Any, diagonal_weight: float = 1) -> Any:
     """The lower triangle, with its diagonal scaled."""
 
     def keep(a: Any) -> Any:
-        lower = module_of(a).tril(a)
+        if type(a) is np.ndarray:  # numpy.tril spends most of its time on making the mask
+            lower = np.where(_lower_mask(*a.shape[-2:]), a, a.dtype.type(0))
+        else:
+            lower = module_of(a).tril(a)
         if diagonal_weight == 1:
             return lower
         return lower * (1 + (diagonal_weight - 1) * _stacks.identity_like(a))

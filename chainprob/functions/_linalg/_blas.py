@@ -14,13 +14,9 @@ from typing import Any
 import numpy as np
 
 from chainprob.functions._linalg._fold import packed
-from chainprob.kernels import imported
+from chainprob.kernels import call_on_each, imported
 
 _BURST = 1 << 28  # multiply-adds between two returns to Python, where Ctrl-C is noticed
-
-
-def loops() -> Any:
-    return imported("chainprob.functions._linalg._loops")
 
 
 @functools.cache
@@ -48,12 +44,9 @@ def _on_each(name: str, stack: np.ndarray, *arguments: Any) -> None:
     address, integer = _entry_point(name, stack.dtype)
     kinds: dict[type, Any] = {bytes: "S1", int: integer, float: stack.dtype}
     cells = [x if isinstance(x, np.ndarray) else np.array(x, kinds[type(x)]) for x in arguments]
-    pointers, steps = np.zeros((2, loops().MAX_ARGUMENTS), np.intp)
-    pointers[: len(cells)] = [cell.ctypes.data for cell in cells]
-    steps[: len(cells)] = [cell.strides[0] if cell.ndim else 0 for cell in cells]
     burst = 1 + _BURST // (1 + stack[:1].size * max(x for x in arguments if isinstance(x, int)))
-    for start in range(0, len(stack), burst):  # each call moves the pointers on
-        loops().repeat_call(address, pointers, steps, min(burst, len(stack) - start))
+    for start in range(0, len(stack), burst):
+        call_on_each(address, cells, start, min(start + burst, len(stack)))
 
 
 def cholesky(stack: np.ndarray) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from chainer.backends import cuda
 
-from chainprob._arrays import first_index, quietly_on, should_validate
+from chainprob._arrays import first_index, quietly_on, should_validate, surely
 from chainprob.functions._linalg import _stacks
 from chainprob.kernels import Shape
 
@@ -32,6 +32,8 @@ def require(ok: Any, what: str, matrices: Any, kind: str) -> None:
     ``kind`` is "symmetric", "positive definite", "lower triangular", "upper triangular" or
     "factor", which is lower triangular with a positive diagonal.
     """
+    if surely(ok):
+        return
     with quietly_on(ok):
         index = first_index(~ok.reshape(matrices.shape[:-2]))
     if index is None:

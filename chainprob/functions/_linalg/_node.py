@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +15,14 @@ from chainprob import _arrays, kernels
 from chainprob._arrays import module_of
 from chainprob._chainer_internals import new_variable
 from chainprob.functions._arithmetic import as_dtype
-from chainprob.functions._elementwise import named
+from chainprob.functions._elementwise import named, needs_node
 from chainprob.functions._node import Node
 from chainprob.kernels import Shape, cast
 
 Map = Callable[[Any], Any]
 
 
+@functools.cache
 def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.promote_types(_arrays.native(dtype), np.float32)
 
@@ -35,7 +38,10 @@ class _Linear(Node):
             return (chainer.utils.force_array(self.function(inputs[0])),)
 
     def backward(self, indexes: Any, upstream: Sequence[Variable]) -> tuple[Variable, ...]:
-        return type(self)(self.adjoint, self.function).apply(upstream)
+        adjoint = type(self)(self.adjoint, self.function)
+        if needs_node():
+            return adjoint.apply(upstream)
+        return (new_variable(adjoint.forward((upstream[0].array,))[0], False),)
 
 
 def linear(name: str, function: Map, adjoint: Map, x: Any) -> Any:
@@ -52,7 +58,7 @@ def sum_to(x: Any, shape: Shape) -> Any:
         return x
 
     def total(a: Any) -> Any:
-        if a.size == np.prod(shape) and a.size:
+        if a.size == math.prod(shape) and a.size:
             return a.reshape(shape)
         return cast(kernels.sum_to(a, shape), a.dtype)
 

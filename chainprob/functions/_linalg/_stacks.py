@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from chainprob._arrays import module_of, surely
-from chainprob.functions._linalg import _blas
+from chainprob.functions._linalg import _blas, _loops
 from chainprob.functions._linalg._fold import packed
+from chainprob.functions._linalg._loops import on_each
 from chainprob.kernels import buffers, imported, use_compiled
 
 # Up to these, the cost of entering LAPACK outweighs its speed.
@@ -23,8 +24,8 @@ _SMALL_SOLVE = 1024
 _LARGE_PRODUCT = 2**17
 
 
-def _side_of(stack: Any) -> Any:
-    return _blas.loops().side_of(stack)
+def _is_compiled(stack: Any) -> bool:
+    return isinstance(stack, np.ndarray) and stack.size > 0 and use_compiled()
 
 
 def transposed(matrices: Any) -> Any:
@@ -81,11 +82,13 @@ def cholesky(stack: Any, tolerance: float) -> Any:
     xp, (count, size, _) = module_of(stack), stack.shape
     if not stack.size:
         return xp.zeros(stack.shape, stack.dtype)
-    if xp is np and use_compiled(stack.size):
-        factor, ok = np.empty(stack.shape, stack.dtype), np.empty(count, bool)
-        _blas.loops().lower_half(packed(stack), tolerance, np.empty(size), factor, ok)
+    if _is_compiled(stack):
+        factor, faults = np.empty(stack.shape, stack.dtype), np.empty(count, np.int64)
+        arrays = packed(stack), np.full((count, size), tolerance**0.5), factor, faults
+        on_each(_loops.lower_half, *arrays, size=size, tiles=_loops.tiles_in(size))
+        ok = faults == 0
         if size <= _SMALL_SIZE:
-            _blas.loops().cholesky(_side_of(factor), factor)
+            on_each(_loops.cholesky, factor, size=size)
         else:
             ok &= _blas.cholesky(factor)
     else:
@@ -149,11 +152,10 @@ def solve(lower: Any, rows: Any, transpose: bool = False) -> Any:
         return method(lower, rows, transpose)
     if count == 1:
         _blas.solve(lower, rows, transpose)
-    elif not use_compiled(max(lower.size, rows.size)):
+    elif not use_compiled():
         return _solve_by_lu(lower, rows, transpose)
     elif width * size * size <= _SMALL_SOLVE:
-        loop = _blas.loops().solve_transposed if transpose else _blas.loops().solve
-        loop(_side_of(lower), lower, rows)
+        on_each(_loops.solve_transposed if transpose else _loops.solve, lower, rows, size=size)
     else:
         _blas.solve(lower, rows, transpose)
     return rows
@@ -185,7 +187,7 @@ def _solve_by_cublas(lower: Any, rows: Any, transpose: bool) -> Any:
 def _goes_to_blas(a: Any, b: Any) -> bool:
     if not isinstance(a, np.ndarray) or a.shape[1] * a.shape[2] * b.shape[2] < _LARGE_PRODUCT:
         return False
-    return len(a) == 1 or use_compiled(max(a.size, b.size))
+    return len(a) == 1 or use_compiled()
 
 
 def multiply(a: Any, b: Any) -> Any:
@@ -224,9 +226,9 @@ def inverse(factor: Any) -> Any:
 def log_diagonal(lower: Any) -> Any:
     """The float64 log-determinant: NaN unless the diagonal is positive and the triangle finite."""
     xp = module_of(lower)
-    if xp is np and use_compiled(lower.size):
+    if _is_compiled(lower):
         out = np.empty(len(lower))
-        _blas.loops().log_diagonal(_side_of(lower), packed(lower), out)
+        on_each(_loops.log_diagonal, packed(lower), out, size=lower.shape[1])
         return out
     total = xp.log(diagonal_of(lower).astype(np.float64)).sum(axis=1)
     return nan_unless(total, xp.isfinite(total) & xp.isfinite(xp.tril(lower)).all(axis=(1, 2)))
@@ -244,9 +246,11 @@ def _triangle_bounds(size: int, dtype: np.dtype, positive: bool) -> tuple[np.nda
 def is_triangular(stack: Any, *, positive: bool) -> Any:
     """Whether each is finite and lower triangular and, if asked, has a positive diagonal."""
     xp, (count, size, _) = module_of(stack), stack.shape
-    if xp is np and size <= 4 * _SMALL_SIZE and use_compiled(stack.size):
-        faults, entries = np.empty(count, np.int32), packed(stack).reshape(count, size * size)
-        _blas.loops().count_outside(entries, *_triangle_bounds(size, stack.dtype, positive), faults)
+    if size <= 4 * _SMALL_SIZE and _is_compiled(stack):
+        faults, entries = np.empty(count, np.int64), packed(stack).reshape(count, size * size)
+        on_each(
+            _loops.count_outside, entries, *_triangle_bounds(size, stack.dtype, positive), faults
+        )
         return faults == 0
     ok = (xp.isfinite(stack) & (xp.triu(stack, 1) == 0)).all(axis=(1, 2))
     return ok & (diagonal_of(stack) > 0).all(axis=1) if positive else ok
@@ -255,9 +259,9 @@ def is_triangular(stack: Any, *, positive: bool) -> Any:
 def triangle_gradient(lower: Any, left: Any, right: Any, weight: Any) -> Any:
     """``tril(left' right) - diag(weight / diag(lower))``."""
     xp, (count, width, size) = module_of(lower), left.shape
-    if xp is np and 0 < width * size * size <= _SMALL_SOLVE and use_compiled(lower.size):
+    if 0 < width * size * size <= _SMALL_SOLVE and _is_compiled(lower):
         out, arrays = buffers.empty(lower.shape, lower.dtype), (lower, left, right, weight)
-        _blas.loops().triangle_gradient(_side_of(lower), *map(packed, arrays), out)
+        on_each(_loops.triangle_gradient, *map(packed, arrays), out, size=size)
         return out
     out = packed(xp.tril(multiply(transposed(left), right)))
     out.reshape(count, size * size)[:, :: size + 1] -= weight[:, None] / diagonal_of(lower)

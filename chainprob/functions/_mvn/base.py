@@ -21,6 +21,7 @@ from chainprob.functions._arithmetic import as_dtype, subtract
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _stacks
 from chainprob.functions._linalg._node import MatrixNode, linear
+from chainprob.functions._node import Node
 from chainprob.kernels import Shape, cast, ops
 
 LOG_2PI = math.log(2 * math.pi)
@@ -38,7 +39,7 @@ def replaced(x: Variable, ok: Any, filler: Any, event_ndim: int) -> Variable:
     return _Replace(fill).apply((x,))[0]
 
 
-class _Replace(chainer.FunctionNode):
+class _Replace(Node):
     def __init__(self, fill: Any) -> None:
         self.fill = fill
 
@@ -50,6 +51,8 @@ class _Replace(chainer.FunctionNode):
 
 
 def gate_from(known: Any, inside: Any, dtype: np.dtype) -> Any:
+    if _stacks.surely(known) and _stacks.surely(inside):
+        return np.ones(_arrays.broadcast((known.shape, inside.shape)), dtype)
     xp = module_of(known)
     return cast(xp.asarray(xp.where(known, xp.where(inside, 1.0, 0.0), np.nan)), dtype)
 

@@ -18,7 +18,7 @@ from chainprob.functions._linalg._stacks import multiply, transposed
 from chainprob.functions._mvn.base import LOG_2PI, GaussianLogProb, replaced, squared_norms
 from chainprob.functions._mvn.thin import ThinWoodbury
 from chainprob.functions._mvn.woodbury import Woodbury, in_float64
-from chainprob.kernels import Expr, cast, formula, use_compiled
+from chainprob.kernels import Expr, cast, formula, use_specialised
 
 _THIN = 16
 
@@ -96,7 +96,7 @@ class LowRankMVNLogProb(GaussianLogProb):
         size, rank = factor.shape[-2:]
         is_thin = 0 < rank <= _THIN and size >= _THIN * rank
         is_shared = self.fold.count == 1 and loc.size == size
-        if not (isinstance(x, np.ndarray) and is_thin and is_shared and use_compiled(x.size)):
+        if not (isinstance(x, np.ndarray) and is_thin and is_shared and use_specialised(x.size)):
             return None
         self.parts = ThinWoodbury(factor.reshape(size, rank), diagonal.reshape(size))
         if not self.parts.is_accurate:

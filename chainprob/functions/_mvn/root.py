@@ -12,9 +12,14 @@ from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _stacks
 from chainprob.functions._linalg._cholesky import KnownCholesky, factorise
 from chainprob.functions._mvn.base import replaced
-from chainprob.kernels import ops
+from chainprob.kernels import Formula, ops
 
 COVARIANCE, PRECISION, TRIANGLE = "covariance_matrix", "precision_matrix", "scale_tril"
+
+_LOG_SQUARES = (
+    Formula(lambda x: 2 * ops.log(x), name="log_square"),
+    Formula(lambda x: -2 * ops.log(x), name="log_inverse_square"),
+)
 
 
 def factor_of(form: str, matrix: Any, dtype: Any = None) -> Any:
@@ -32,7 +37,9 @@ class Root(NamedTuple):
     def on_graph(cls, form: str, matrix: Variable, factor: Any, ok: Any) -> Root:
         """From the result of :func:`factor_of`, with the identity where that is not ``ok``."""
         if form == TRIANGLE:
-            return cls(la.tril(replaced(matrix, ok, la.identity_like(matrix).array, 2)))
+            if not _arrays.surely(ok):
+                matrix = replaced(matrix, ok, la.identity_like(matrix).array, 2)
+            return cls(la.tril(matrix))
         with _arrays.cuda.get_device_from_array(factor):
             node = KnownCholesky(_stacks.or_identity(factor, ok), form == PRECISION)
         return cls(node.apply((matrix,))[0], form == PRECISION)
@@ -73,7 +80,7 @@ class Root(NamedTuple):
 
     def logdet(self) -> Variable:
         """The log-determinant of the covariance."""
-        return la.each(ops.log, la.diagonal(self.triangle), summed=1) * (-2 if self.inverted else 2)
+        return la.each(_LOG_SQUARES[self.inverted], la.diagonal(self.triangle), summed=1)
 
     def covariance(self) -> Variable:
         return la.gram(la.transposed(self.scale_tril()))

@@ -102,6 +102,8 @@ class _Writer:
                 self.lines += [f"{name} = {careful};", "}"]
             elif isinstance(expr.op, e.Loop):
                 self._loop(expr.op, name, args)
+            elif expr.op is e.PHILOX:
+                self._philox(name, args)
             elif expr.op is e.ITEM:
                 name = f"{args[0]}_{expr.payload}"
             else:
@@ -125,6 +127,19 @@ class _Writer:
         for i, value in zip(loop.changing, new, strict=True):
             self.lines.append(f"const real next_{state[i]} = {value};")
         self.lines += [*(f"{state[i]} = next_{state[i]};" for i in loop.changing), "}"]
+
+    def _philox(self, name: str, words: list[str]) -> None:
+        pairs = zip(("k0", "k1", "c0", "c1", "c2", "c3"), words, strict=True)
+        self.lines += [
+            f"real {', '.join(f'{name}_{index}' for index in range(4))};",
+            "{ unsigned " + ", ".join(f"{word} = (unsigned){value}" for word, value in pairs) + ";",
+            f"for (int turn = 0; turn < {e.PHILOX_ROUNDS}; turn++) {{",
+            "const unsigned long long p0 = c0 * {}ull, p1 = c2 * {}ull;".format(*e.PHILOX_FACTORS),
+            "c0 = unsigned(p1 >> 32) ^ c1 ^ k0; c1 = unsigned(p1);",
+            "c2 = unsigned(p0 >> 32) ^ c3 ^ k1; c3 = unsigned(p0);",
+            "k0 += {}u; k1 += {}u; }}".format(*e.PHILOX_STEPS),
+            " ".join(f"{name}_{index} = c{index};" for index in range(4)) + " }",
+        ]
 
     def _load(self, slot: int) -> str:
         offset = " + ".join(f"i{axis} * s{slot}_{axis}" for axis in range(self.signature.ndim))

@@ -2,7 +2,7 @@
 
 Such a function takes an item's number ``s``, then contiguous arrays, into which it also writes,
 then keyword-only sizes. It may use assignments, ``if``, ``for`` over ``range`` or ``grid``, ``sum``
-over a generator, ``min`` of sizes, ``where``, ``rarely``, ``exp``, ``log``, ``sqrt`` and the float
-constants of its module. Indices are never negative, and a name belongs to the block that first
-assigns it, with the type that it gets there.
+over a generator, ``min`` of sizes, ``where``, ``rarely``, ``exp``, ``log``, ``sqrt`` and the
+constants of its module. A loop for the CPU alone may also use ``abs``. Indices are never negative,
+and a name belongs to the block that first assigns it, with the type that it gets there.
 """

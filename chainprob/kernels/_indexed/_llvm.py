@@ -14,6 +14,7 @@ from llvmlite import ir
 
 from chainprob.kernels._indexed._source import lowered, sizes_of
 from chainprob.kernels._indexed._vectorise import Vectoriser
+from chainprob.kernels._layout import FLOAT64
 from chainprob.kernels._llvm import machine_code, threads
 from chainprob.kernels._llvm.builder import (
     I1,
@@ -27,7 +28,7 @@ from chainprob.kernels._llvm.builder import (
     variable,
     word_at,
 )
-from chainprob.kernels._llvm.simd import Vectors, scalar_type
+from chainprob.kernels._llvm.simd import Vectors, scalar_type, type_suffix
 from chainprob.kernels._llvm.stopping import return_if_set
 
 Kinds = Sequence[tuple[np.dtype, int]]
@@ -128,11 +129,14 @@ class Writer:
                 )
             case ast.Call(ast.Name(id="min"), args):
                 return lesser(b, *self._alike(*map(self.value, args)))
+            case ast.Call(ast.Name(id="abs"), [argument]):
+                x = self.value(argument)
+                return Vectors(b, FLOAT64).call(f"llvm.fabs.{type_suffix(x.type)}", x.type, x)
             case ast.Call(ast.Name(id="zero_of"), [ast.Name(id=name)]):
                 return self.arrays[name][0].type.pointee(0.0)
             case ast.Call(ast.Name(id="exp" | "log" | "sqrt" as name), [argument]):
                 x = self.convert(self.value(argument), _DOUBLE)
-                return Vectors(b, np.dtype(np.float64)).call(f"llvm.{name}.f64", _DOUBLE, x)
+                return Vectors(b, FLOAT64).call(f"llvm.{name}.f64", _DOUBLE, x)
             case ast.Call(ast.Name(id=name), args) if name in self.operations:
                 return self.operations[name](self, args)
             case ast.Subscript(ast.Attribute(ast.Name(id=name), "shape"), ast.Constant(int(axis))):
@@ -254,4 +258,4 @@ def run(
     kinds = tuple([(x.dtype, x.ndim) for x in arrays])
     code = _compiled(function, kinds, tuple(sizes.items()) if specialise else ())
     numbers = np.array([count, parts, *[sizes[name] for name in sizes_of(function)]], np.int64)
-    threads.run_kernel(code, numbers, arrays, parts, is_long=is_long)
+    threads.run_kernel(code, numbers, arrays, parts, is_long)

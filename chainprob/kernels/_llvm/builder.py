@@ -25,9 +25,15 @@ def variable(b: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return slot
 
 
-def word_at(b: ir.IRBuilder, address: ir.Value, index: int = 0) -> ir.Value:
+def word_at(b: ir.IRBuilder, address: ir.Value, index: int | ir.Value = 0) -> ir.Value:
     """A pointer to one of the 64-bit integers that start at ``address``."""
-    return b.gep(b.inttoptr(address, I64.as_pointer()), [I64(index)])
+    offset = I64(index) if isinstance(index, int) else index
+    return b.gep(b.inttoptr(address, I64.as_pointer()), [offset])
+
+
+def call_at(b: ir.IRBuilder, address: ir.Value, *args: ir.Value) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    b.call(b.inttoptr(address, kind.as_pointer()), args)
 
 
 def lesser(b: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
@@ -64,11 +70,11 @@ def forever(b: ir.IRBuilder) -> Iterator[ir.Block]:
 
 # Each keeps its fields right after the object's header. NumPy's are part of its stable ABI.
 _ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
-_SHAPE = _DATA + 2
+_NDIM, _SHAPE, _STRIDES = range(_DATA + 1, _DATA + 4)
 
 
-def item_of(b: ir.IRBuilder, items: ir.Value, index: int) -> ir.Value:
-    return b.load(word_at(b, items, _ITEMS + index))
+def item_of(b: ir.IRBuilder, items: ir.Value, index: int | ir.Value) -> ir.Value:
+    return b.load(word_at(b, b.add(items, I64(8 * _ITEMS)), index))
 
 
 def data_of(b: ir.IRBuilder, array: ir.Value) -> ir.Value:
@@ -77,3 +83,9 @@ def data_of(b: ir.IRBuilder, array: ir.Value) -> ir.Value:
 
 def length_of(b: ir.IRBuilder, array: ir.Value, axis: int) -> ir.Value:
     return b.load(word_at(b, b.load(word_at(b, array, _SHAPE)), axis))
+
+
+def axes_of(b: ir.IRBuilder, array: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The number of axes, and the addresses of their lengths and strides."""
+    ndim = b.load(b.bitcast(word_at(b, array, _NDIM), I32.as_pointer()))
+    return b.zext(ndim, I64), b.load(word_at(b, array, _SHAPE)), b.load(word_at(b, array, _STRIDES))

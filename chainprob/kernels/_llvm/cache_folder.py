@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -12,7 +14,12 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding
 
+from chainprob.kernels._buffers import megabytes
+
 _CHECKSUM_BYTES = 32
+_MAX_BYTES = megabytes("CHAINPROB_CACHE_MB", 256)
+_OURS = re.compile(r"chainprob_[0-9a-f]{32}(\.o)?")  # earlier releases also made folders
+_room: dict[Path, float] = {}  # what this process may write before it looks at a folder again
 
 
 def cache_root() -> Path:
@@ -60,6 +67,8 @@ def _read(path: Path) -> bytes | None:
         data = path.read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # what is in use is not old
     checksum, code = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
     return code if hashlib.sha256(code).digest() == checksum else None
 
@@ -74,6 +83,26 @@ def _write(path: Path, code: bytes) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
+def _trim(root: Path) -> float:
+    """Delete the oldest entries of a full folder, and return the bytes that are then free."""
+    entries = []
+    for path in filter(lambda path: _OURS.fullmatch(path.name), root.iterdir()):
+        with contextlib.suppress(OSError):  # another process is trimming too
+            files = path.rglob("*") if path.is_dir() else [path]
+            entries.append((path.stat().st_mtime, sum(x.stat().st_size for x in files), path))
+    free = _MAX_BYTES - sum(size for _, size, _ in entries)
+    wanted = 0 if free >= 0 else _MAX_BYTES // 10  # so that the next write need not look again
+    for _, size, path in sorted(entries):
+        if free >= wanted:
+            break
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+        free += size
+    return free
+
+
 def cached_code(name: str, make: Callable[[], bytes]) -> bytes:
     """What ``make`` returns, through a file that starts with a checksum of the rest."""
     try:
@@ -85,4 +114,6 @@ def cached_code(name: str, make: Callable[[], bytes]) -> bytes:
         code = make()
         with contextlib.suppress(OSError):
             _write(path, code)
+            room = _room.get(path.parent, 0) - len(code) - _CHECKSUM_BYTES
+            _room[path.parent] = room if room >= 0 else _trim(path.parent)
     return code

@@ -1,4 +1,4 @@
-"""Run a program as one vectorised, threaded loop in machine code."""
+"""Run a program in machine code: on large arrays, as one loop that is made for their layout."""
 
 from __future__ import annotations
 
@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainprob.kernels import _buffers, _layout, _numpy_backend
+from chainprob.kernels import _buffers, _layout, _numpy_backend, _run
 from chainprob.kernels._layout import LOADABLE, Shape
-from chainprob.kernels._llvm import machine_code, threads
+from chainprob.kernels._llvm import general, machine_code, threads
 from chainprob.kernels._llvm.nest import write as write_nest
-from chainprob.kernels._llvm.plan import choose_split, cost_of, make_plan, order_axes
-from chainprob.kernels._llvm.rewrites import hoist, unrolled
+from chainprob.kernels._llvm.plan import choose_split, cost_of, is_long, make_plan, order_axes
+from chainprob.kernels._llvm.rewrites import MIN_REPEATS, hoist, unrolled
 from chainprob.kernels._llvm.row import Access, Nest
-from chainprob.kernels._run import COMPILE_THRESHOLD, weighted_size
 from chainprob.kernels._trace.program import Program
 
 _FLOAT32, _FLOAT64 = np.dtype("float32"), np.dtype("float64")
 _UNROLLED_ROW = 12
-_LONG = 1 << 30  # instructions, roughly, from which a call must be open to Ctrl-C
+_UNROLLED_SIZE = 1 << 15
+# Rows of every length would each need a kernel, which only this many large arrays' worth repays.
+_FOR_A_ROW_LENGTH = 8
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
 
@@ -49,32 +50,34 @@ def run(
 ) -> list[Any]:
     """``into`` gives contiguous arrays for outputs that are not sums. They may be inputs too."""
     inputs = [x if type(x) is np.ndarray and x.dtype in LOADABLE else _loadable(x) for x in arrays]
-    if _is_worth_unrolling(program, shape):
+    size = math.prod(shape)
+    if size < _run.LARGE:
+        return general.run(program, inputs, dtype, shape, targets, into)
+    fixes_rows = size >= _FOR_A_ROW_LENGTH * _run.LARGE
+    if (
+        fixes_rows
+        and size >= _UNROLLED_SIZE
+        and all(program.per_row)
+        and shape[-1] <= _UNROLLED_ROW
+    ):
         length, rows = shape[-1], [x.reshape(x.shape or 1) for x in inputs]
         inputs = [x[..., j : j + 1] if x.shape[-1] > 1 else x for x in rows for j in range(length)]
         program, shape = unrolled(program, length), (*shape[:-1], 1)
     layouts = [(x.dtype, x.shape, x.strides) for x in inputs]
-    recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets))
+    recipe = _prepare(program, tuple(layouts), dtype, shape, tuple(targets), fixes_rows)
+    if recipe is None:
+        return general.run(program, inputs, dtype, shape, targets, into)
     for early, own_shape, reads in recipe.early:
-        backend = (
-            run if weighted_size(early, own_shape) >= COMPILE_THRESHOLD else _numpy_backend.run
-        )
         sources = [_layout.without_repeats(inputs[index]) for index in reads]
-        terms = backend(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
-        inputs += [np.asarray(term, order="C") for term in terms]
+        inputs += run(early, sources, recipe.working, own_shape, [own_shape] * len(early.outputs))
     buffers = into or [allocate(size, kind) for allocate, size, kind in recipe.buffers]
     operands = (*inputs, *buffers)
-    threads.run_kernel(recipe.code, recipe.plan, operands, recipe.parts, is_long=recipe.is_long)
+    threads.run_kernel(recipe.code, recipe.plan, operands, recipe.parts, recipe.is_long)
     if not recipe.has_private_sums:
         return buffers
     with np.errstate(all="ignore"):
         pairs = zip(buffers, targets, strict=True)
         return [y if y.shape == target else np.asarray(np.add.reduce(y)) for y, target in pairs]
-
-
-def _is_worth_unrolling(program: Program, shape: Shape) -> bool:
-    has_short_rows = all(program.per_row) and shape[-1] <= _UNROLLED_ROW
-    return has_short_rows and math.prod(shape) >= COMPILE_THRESHOLD
 
 
 def _loadable(x: Any) -> Any:
@@ -92,7 +95,9 @@ def _prepare(
     dtype: np.dtype,
     shape: Shape,
     targets: tuple[Shape, ...],
-) -> _Recipe:
+    fixes_rows: bool,
+) -> _Recipe | None:
+    """None where the rows are short, unless the kernel may be made for their length."""
     working = program.working_dtype(dtype)
     stored = np.promote_types(dtype, _FLOAT32)
     by_rows = bool(program.reductions)
@@ -110,6 +115,8 @@ def _prepare(
     axes = _layout.collapse(shape, [walk(layout) for layout in operands], keep_last=by_rows)
     sums_rows = by_rows or 0 in axes[-1][1][len(inputs) :]
     axes, short = order_axes(axes, by_rows, sums_rows, working)
+    if short and not fixes_rows:
+        return None
 
     accesses, rows = [], math.prod(length for length, _ in axes[:-1])
     for slot, (kind, size, _) in enumerate(operands):
@@ -142,25 +149,39 @@ def _prepare(
         for slot, target in enumerate(targets, len(inputs))
     ]
     code = _compile(main, Nest(working, len(axes), tuple(accesses), short))
-    is_long = weighted_size(main, shape) * cost_of(main) >= _LONG
-    return _Recipe(early, working, buffers, code, plan, parts, is_long, bool(private))
+    takes_long = is_long(main, math.prod(shape))
+    return _Recipe(early, working, buffers, code, plan, parts, takes_long, bool(private))
 
 
 def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np.dtype]:
-    is_large = math.prod(shape) * access.dtype.itemsize >= _buffers.SMALLEST
-    allocate = np.zeros if access.accumulates else _buffers.empty if is_large else np.empty
+    allocate = np.zeros if access.accumulates else _buffers.allocator(shape, access.dtype)
     return allocate, shape, access.dtype
 
 
 def _split(
     program: Program, working: np.dtype, dtype: np.dtype, shape: Shape, strides: list[list[int]]
 ) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
+    """The split depends on no length beyond the least that repays it, so sizes share one."""
+    capped = tuple(min(length, MIN_REPEATS) for length in shape)
+    moves = tuple(tuple(map(bool, steps)) for steps in strides)
+    early, main = _pieces(program, working, dtype, capped, moves)
+
+    def uncapped(own: Shape) -> Shape:
+        return tuple(length if kept > 1 else 1 for length, kept in zip(shape, own, strict=True))
+
+    return [(piece, uncapped(own), reads) for piece, own, reads in early], main
+
+
+@functools.lru_cache(maxsize=1024)
+def _pieces(
+    program: Program, working: np.dtype, dtype: np.dtype, shape: Shape, moves: Sequence[Any]
+) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
     if ("coarse", dtype) not in program.built:
         program.built["coarse", dtype] = program.lower(_numpy_backend.NATIVE, working, dtype)
-    early, main = hoist(program.built["coarse", dtype], shape, strides)
+    early, main = hoist(program.built["coarse", dtype], shape, moves)
 
     def shared(piece: Program) -> Program:
-        # Other shapes split the same way, and should reuse what was built for the pieces.
+        # Other layouts split the same way, and should reuse what was built for the pieces.
         return program.built.setdefault(("piece", piece.arity, *map(id, piece.outputs)), piece)
 
     return [(shared(piece), size, reads) for piece, size, reads in early], shared(main)

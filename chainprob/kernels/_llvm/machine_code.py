@@ -1,7 +1,7 @@
 """Compile LLVM functions once for each user and machine, and load them.
 
-This uses llvmlite, Numba's binding to LLVM, and not Numba: generated code needs no type inference,
-and a cached object file loads in a millisecond.
+This uses llvmlite alone: generated code needs no type inference, and a cached object file loads in
+a millisecond.
 """
 
 import functools
@@ -15,6 +15,16 @@ from chainprob.kernels._fork import no_fork
 from chainprob.kernels._llvm.cache_folder import cached_code, entry_name, processor
 
 _addresses: dict[str, int] = {}
+
+
+def is_allowed() -> bool:
+    """Whether this process may make memory executable, which SELinux for one can forbid."""
+    try:
+        with no_fork:
+            llvm.check_jit_execution()
+    except OSError:
+        return False
+    return True
 
 
 def _target_machine() -> Any:

@@ -1,5 +1,6 @@
 """Decide the order of a kernel's loops, and how they are shared among threads."""
 
+import functools
 import math
 
 import numpy as np
@@ -11,6 +12,8 @@ from chainprob.kernels._trace.program import Program
 
 _PART_WORK, _MAX_PARTS = 1_000_000, 32  # a part's elements times the program's cost
 _MIN_PARTS = 3  # less work than this is over before another thread could help
+_LONG = 1 << 30  # instructions, roughly, from which a call must be open to Ctrl-C
+_STEPS = 32  # of an iteration that takes long
 _MIN_DEPTH = 3  # most layouts then share one compiled nest
 _GATHERED_ROW = 4  # shorter rows than this leave too many lanes empty
 _SHORT_ROW_BYTES = 128
@@ -41,10 +44,20 @@ def order_axes(axes: Axes, by_rows: bool, sums_rows: bool, working: np.dtype) ->
     return padding + axes, length * is_short
 
 
+@functools.lru_cache(maxsize=4096)
 def cost_of(program: Program) -> int:
     """Roughly the instructions that one element takes."""
     steps = e.schedule(program.outputs, needs=e.eager_args)
     return 10 + sum(400 if isinstance(x.op, e.Loop) else 15 if is_costly(x) else 1 for x in steps)
+
+
+def parts_for(size: int, cost: int) -> int:
+    wanted = min(_MAX_PARTS, size * cost // _PART_WORK)
+    return wanted if wanted >= _MIN_PARTS else 1
+
+
+def is_long(program: Program, size: int) -> bool:
+    return size * cost_of(program) * (_STEPS if program.iterates else 1) >= _LONG
 
 
 def choose_split(
@@ -55,8 +68,7 @@ def choose_split(
     Neither depends on the number of threads, so sums come out the same with any number.
     """
     size = math.prod(length for length, _ in axes)
-    wanted = min(_MAX_PARTS, size * cost // _PART_WORK)
-    wanted = wanted if wanted >= _MIN_PARTS else 1
+    wanted = parts_for(size, cost)
 
     def parts_along(axis: int) -> int:
         length, steps = axes[axis]

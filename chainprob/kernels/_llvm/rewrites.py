@@ -11,7 +11,7 @@ from chainprob.kernels._trace.expr import Expr
 from chainprob.kernels._trace.formula import Formula, where
 from chainprob.kernels._trace.program import ROW_OPS, Program
 
-_MIN_REPEATS = 4
+MIN_REPEATS = 4
 
 
 def hoist(
@@ -37,8 +37,9 @@ def hoist(
             costly.add(expr)
 
     def is_early(expr: Expr) -> bool:
-        repeated = math.prod(extent[expr]) * _MIN_REPEATS <= math.prod(shape)
-        return repeated and expr in costly and not (expr.op.boolean or isinstance(expr.op, e.Loop))
+        repeated = math.prod(extent[expr]) * MIN_REPEATS <= math.prod(shape)
+        is_number = not (expr.op.boolean or isinstance(expr.op, e.Loop) or expr.op is e.PHILOX)
+        return repeated and is_number and expr in costly
 
     groups: dict[Shape, list[Expr]] = {}
     for expr in e.schedule(program.outputs, needs=lambda x: () if is_early(x) else x.args):

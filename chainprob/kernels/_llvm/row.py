@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,8 +12,8 @@ from llvmlite import ir
 from chainprob.kernels._layout import FLOAT64
 from chainprob.kernels._llvm.builder import I1, I32, I64, counting, lesser, variable
 from chainprob.kernels._llvm.simd import (
-    REGISTER_BYTES,
     Vectors,
+    lanes_for,
     scalar_type,
     speculate,
     type_suffix,
@@ -24,7 +23,6 @@ from chainprob.kernels._trace import expr as e
 from chainprob.kernels._trace.expr import Expr
 from chainprob.kernels._trace.program import Program
 
-_LONG_PROGRAM = 1500  # steps; beyond this, wider vectors would take seconds to compile
 _AHEAD = 1024  # bytes
 _RUN = 8  # short rows that are added up in the working type before they join a float64 total
 
@@ -61,9 +59,9 @@ class Row:
         stop: ir.Value,
     ) -> None:
         # LLVM takes a vector apart unless its length is a power of 2.
-        lanes = nest.short and 1 << (nest.short - 1).bit_length()
-        if not lanes and len(e.schedule(program.outputs)) > _LONG_PROGRAM:
-            lanes = REGISTER_BYTES // nest.working.itemsize
+        lanes = (
+            1 << (nest.short - 1).bit_length() if nest.short else lanes_for(program, nest.working)
+        )
         self.b, self.v = builder, Vectors(builder, nest.working, lanes)
         self.program, self.operands, self.short = program, nest.operands, nest.short
         self.filled = None
@@ -219,10 +217,7 @@ class Row:
             b.branch(done)
 
         b.position_at_end(general)
-        mask = self.filled
-        if not self.short:
-            left = v.splat(b.trunc(lesser(b, b.sub(self.length, index), I64(v.lanes)), I32))
-            mask = b.icmp_signed("<", ir.Constant(v.of(I32), list(range(v.lanes))), left)
+        mask = self.filled if self.short else v.first(b.sub(self.length, index))
         values = v.evaluate(roots, loaded(mask), self._mask(mask))
         for sink, value in zip(sinks, values, strict=True):
             sink(value, index, mask)
@@ -293,8 +288,8 @@ class _Total:
     """A running sum or maximum, kept lane by lane until the row ends."""
 
     def __init__(self, v: Vectors, op: e.Op, dtype: np.dtype) -> None:
-        self.v, self.op, self.dtype, sums = v, op, dtype, op is e.ROW_SUM
-        self.neutral = v.constant(v.of(scalar_type(self.dtype)), -0.0 if sums else -math.inf)
+        self.v, self.op, self.dtype = v, op, dtype
+        self.neutral = v.neutral(op, v.of(scalar_type(dtype)))
         self.slot = variable(v.builder, self.neutral)
 
     def include(self, value: ir.Value, index: ir.Value, mask: ir.Value | None) -> None:

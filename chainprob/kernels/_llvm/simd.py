@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from chainprob.kernels._llvm.builder import I1, I32
+from chainprob.kernels._llvm.builder import I1, I32, I64, lesser
 from chainprob.kernels._trace import expr as e
 from chainprob.kernels._trace.expr import Expr
+from chainprob.kernels._trace.program import Program
 from chainprob.kernels._trace.rare_branches import rare_branch_guard
 
 REGISTER_BYTES = 32
+_LONG_PROGRAM = 1500  # steps; beyond this, wider vectors would take seconds to compile
 
 _BINARY = {
     e.ADD: "fadd",
@@ -45,6 +47,11 @@ def type_suffix(kind: ir.Type) -> str:
     if isinstance(kind, ir.VectorType):
         return f"v{kind.count}{type_suffix(kind.element)}"
     return "p0" if isinstance(kind, ir.PointerType) else kind.intrinsic_name
+
+
+def lanes_for(program: Program, working: np.dtype) -> int:
+    is_long = len(e.schedule(program.outputs)) > _LONG_PROGRAM
+    return REGISTER_BYTES * (1 if is_long else 2) // working.itemsize
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,6 +90,15 @@ class Vectors:
     def multiply_add(self, *args: ir.Value) -> ir.Value:
         return self.call(f"llvm.fmuladd.{type_suffix(self.real)}", self.real, *args)
 
+    def first(self, count: ir.Value) -> ir.Value:
+        """The mask of the first ``count`` lanes."""
+        b = self.builder
+        left = self.splat(b.trunc(lesser(b, count, I64(self.lanes)), I32))
+        return b.icmp_signed("<", ir.Constant(self.of(I32), list(range(self.lanes))), left)
+
+    def neutral(self, op: e.Op, kind: ir.VectorType) -> ir.Constant:
+        return self.constant(kind, -0.0 if op is e.ROW_SUM else -math.inf)
+
     def any(self, mask: ir.Value) -> ir.Value:
         packed = self.builder.bitcast(mask, ir.IntType(self.lanes))
         return self.builder.icmp_unsigned("!=", packed, packed.type(0))
@@ -94,9 +110,9 @@ class Vectors:
 
     def fold(self, op: e.Op, vector: ir.Value) -> ir.Value:
         """Reduce the lanes, in pairs."""
-        b, nothing = self.builder, -0.0 if op is e.ROW_SUM else -math.inf
+        b = self.builder
         while (count := vector.type.count) > 1:
-            half, rest = 1 << (count - 1).bit_length() - 1, self.constant(vector.type, nothing)
+            half, rest = 1 << (count - 1).bit_length() - 1, self.neutral(op, vector.type)
             low, high = (
                 b.shuffle_vector(vector, rest, ir.Constant(ir.VectorType(I32, half), list(lanes)))
                 for lanes in (range(half), range(half, 2 * half))
@@ -123,8 +139,6 @@ class Vectors:
                 known[expr] = self._rarely(expr, known, live)
             elif isinstance(expr.op, e.Loop):
                 known[expr] = self._loop(expr.op, [known[arg] for arg in expr.args], live)
-            elif expr.op is e.ITEM:
-                known[expr] = known[expr.args[0]][expr.payload]
             else:
                 known[expr] = self.operation(expr, [known[arg] for arg in expr.args])
         return [known[root] for root in roots]
@@ -165,7 +179,7 @@ class Vectors:
         b.position_at_end(after)
         return state
 
-    def operation(self, expr: Expr, args: list[Any]) -> ir.Value:
+    def operation(self, expr: Expr, args: list[Any]) -> Any:
         b, op = self.builder, expr.op
         if op is e.CONSTANT:
             with np.errstate(all="ignore"):
@@ -184,7 +198,24 @@ class Vectors:
             return b.fneg(*args)
         if op is e.WHERE:
             return b.select(*args)
-        return self._bit_operation(op, *args)
+        if op is e.ITEM:
+            return args[0][expr.payload]
+        return self._philox(args) if op is e.PHILOX else self._bit_operation(op, *args)
+
+    def _philox(self, words: list[Any]) -> list[Any]:
+        """Each word is the low half of a lane, whose high half is ignored."""
+        b, word = self.builder, functools.partial(self.constant, self.bits)
+        # Beside 2^52, a whole number is the low bits of a float64.
+        shift, low = self.constant(self.real, 2.0**52), word(2**32 - 1)
+        k0, k1, c0, c1, c2, c3 = (b.bitcast(b.fadd(x, shift), self.bits) for x in words)
+        for _ in range(e.PHILOX_ROUNDS):
+            pairs = zip((c0, c2), e.PHILOX_FACTORS, strict=True)
+            p0, p1 = (b.mul(b.and_(x, low), word(factor)) for x, factor in pairs)
+            c0, c1 = b.xor(b.xor(b.lshr(p1, word(32)), c1), k0), p1
+            c2, c3 = b.xor(b.xor(b.lshr(p0, word(32)), c3), k1), p0
+            k0, k1 = b.add(k0, word(e.PHILOX_STEPS[0])), b.add(k1, word(e.PHILOX_STEPS[1]))
+        shifted = (b.or_(b.and_(x, low), b.bitcast(shift, self.bits)) for x in (c0, c1, c2, c3))
+        return [b.fsub(b.bitcast(x, self.real), shift) for x in shifted]
 
     def _bit_operation(self, op: e.Op, x: ir.Value) -> ir.Value:
         b, info = self.builder, np.finfo(self.working)

@@ -3,8 +3,7 @@
 A job is a function ``work(a, b, part)`` and a count of parts. The caller posts it on a board, and
 it and every worker claim parts until none is left. So a job finishes even if no worker comes. After
 a job the workers keep looking for a while, because waking takes as long as a whole kernel.
-
-Numba's own threading layers abort in a forked child or under concurrent use; this one does neither.
+It is safe under concurrent use and in a forked child, as OpenMP's pools are not.
 """
 
 import ctypes
@@ -12,7 +11,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,16 @@ from llvmlite import ir
 
 from chainprob.kernels._fork import no_fork
 from chainprob.kernels._llvm import machine_code, stopping
-from chainprob.kernels._llvm.builder import I32, I64, counting, define, forever, variable, word_at
+from chainprob.kernels._llvm.builder import (
+    I32,
+    I64,
+    call_at,
+    counting,
+    define,
+    forever,
+    variable,
+    word_at,
+)
 
 _FUNCTION = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
 
@@ -33,8 +41,7 @@ _LOOKS = 3000  # about a millisecond
 
 
 def _call(b: ir.IRBuilder, slot: ir.Value, *args: ir.Value) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-    b.call(b.inttoptr(b.load(slot), kind.as_pointer()), args)
+    call_at(b, b.load(slot), *args)
 
 
 def _load(b: ir.IRBuilder, slot: ir.Value) -> ir.Value:
@@ -136,10 +143,14 @@ def _address(function: Any) -> int:
 
 @functools.cache
 def thread_count() -> int:
-    """``NUMBA_NUM_THREADS``, or else the number of cores that this process may use."""
-    chosen = os.environ.get("NUMBA_NUM_THREADS", "")
-    if chosen.strip().isdigit() and int(chosen):
-        return int(chosen)
+    """What the environment asks for, or else the number of cores that this process may use."""
+    for name in "CHAINPROB_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS":
+        text = os.environ.get(name, "")
+        chosen = text.partition(",")[0].strip()  # OpenMP takes a number for each level of nesting
+        if chosen.isdecimal() and int(chosen):
+            return int(chosen)
+        if text and name.startswith("CHAINPROB"):  # the others are not ours to judge
+            raise ValueError(f"{name} must be a positive whole number, not {text!r}")
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -196,18 +207,23 @@ def share(work: int, first: int, second: int, parts: int) -> None:
 
 
 def run_kernel(
-    code: int, numbers: np.ndarray, operands: tuple[Any, ...], parts: int, *, is_long: bool
+    code: int, numbers: np.ndarray, operands: Sequence[Any], parts: int, is_long: bool
 ) -> None:
     """Share a kernel that takes ``numbers``, and a tuple of arrays that ends in its stop flag."""
-
-    def work(flag: np.ndarray) -> None:
-        arrays = (*operands, flag)
-        share(code, id(numbers), id(arrays), parts)
-
     if is_long:
-        stopping.run_stoppable(work)
+        stopping.run_stoppable(functools.partial(_run_until, code, numbers, operands, parts))
+    elif parts == 1:
+        arrays = (*operands, stopping.NEVER)
+        _callable(code)(id(numbers), id(arrays), 0)
     else:
-        work(stopping.NEVER)
+        _run_until(code, numbers, operands, parts, stopping.NEVER)
+
+
+def _run_until(
+    code: int, numbers: np.ndarray, operands: Sequence[Any], parts: int, flag: np.ndarray
+) -> None:
+    arrays = (*operands, flag)
+    share(code, id(numbers), id(arrays), parts)
 
 
 def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:

@@ -16,7 +16,7 @@ Step = Callable[..., Sequence[Operand]]
 _loops: dict[tuple[int, ...], e.Loop] = {}
 
 
-def _loop(
+def iterate(
     step: Step,
     state: Sequence[Operand],
     constants: Sequence[Operand],
@@ -24,6 +24,7 @@ def _loop(
     cap: int,
     series: Sequence[tuple[int, int]] = (),
 ) -> list[Expr]:
+    """The state after ``step(*state, *constants)`` has been applied while ``running`` held."""
     inputs = e.placeholders(len(state) + len(constants))
     updates = [*map(number, step(*inputs)), *inputs[len(state) :]]
     test = running(*inputs)
@@ -43,7 +44,7 @@ def repeat(
         return [left - 1, *step(*rest)]
 
     start = [frozen(count), *state]
-    return _loop(counted, start, constants, lambda left, *_: left > 0, 2**31 - 1)[1:]
+    return iterate(counted, start, constants, lambda left, *_: left > 0, 2**31 - 1)[1:]
 
 
 def sum_series(
@@ -61,7 +62,7 @@ def sum_series(
     def running(total: Expr, term: Expr, *_: Expr) -> Expr:
         return unconverged(term, total)
 
-    return _loop(adding, [first, first, *state], constants, running, cap, [(1, 0)])[0]
+    return iterate(adding, [first, first, *state], constants, running, cap, [(1, 0)])[0]
 
 
 def integrate(function: Callable[..., Expr], length: Expr, constants: Sequence[Operand]) -> Expr:
@@ -93,7 +94,7 @@ def newton(correction: Callable[..., Expr], start: Expr, constants: Sequence[Ope
     def running(x: Expr, change: Expr, *_: Expr) -> Expr:
         return abs(change) > 1e-11 * (1 + abs(x))  # the error left is about its square
 
-    return frozen(_loop(step, [start, math.inf], constants, running, 100)[0])
+    return frozen(iterate(step, [start, math.inf], constants, running, 100)[0])
 
 
 def first_integer(
@@ -106,7 +107,7 @@ def first_integer(
         enough = reached(middle, *rest)
         return [where(enough, low, middle + 1), where(enough, middle, high)]
 
-    return frozen(_loop(step, [low, high], constants, lambda low, high, *_: low < high, 200)[1])
+    return frozen(iterate(step, [low, high], constants, lambda low, high, *_: low < high, 200)[1])
 
 
 def implicit(name: str, arguments: Sequence[str], slopes: Step) -> Formula:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -31,7 +32,10 @@ LT, LE, EQ, NE, AND, OR, NOT = (
 )
 WHERE, RARELY, BY_PRECISION = Op("where"), Op("rarely"), Op("by_precision")
 ROW_SUM, ROW_MAX = Op("row_sum"), Op("row_max")
-ITEM = Op("item")  # one part of a loop's final state
+ITEM = Op("item")  # one part of a loop's final state, or one word of a random block
+# Philox4x32-10, of Salmon, Moraes, Dror and Shaw (2011). Words are whole float64 numbers.
+PHILOX = Op("philox")
+PHILOX_ROUNDS, PHILOX_FACTORS, PHILOX_STEPS = 10, (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 LIBM_SIN, LIBM_COS = Op("libm_sin"), Op("libm_cos")
 # Bit manipulation, from which the CPU loops build exp and log.
 POWER_OF_TWO, EXPONENT, MANTISSA = Op("power_of_two"), Op("exponent"), Op("mantissa")
@@ -208,20 +212,24 @@ def condition(value: Expr) -> Expr:
 def schedule(
     roots: Iterable[Expr],
     known: Container[Expr] = (),
-    needs: Callable[[Expr], Sequence[Expr]] = lambda expr: expr.args,
+    needs: Callable[[Expr], Sequence[Expr]] = operator.attrgetter("args"),
 ) -> list[Expr]:
     """List what ``roots`` need and is not ``known``, each after its arguments."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, ready = stack.pop()
-        if ready:
-            order.append(expr)
-        elif expr not in seen and expr not in known:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((arg, False) for arg in reversed(needs(expr)))
+    path: list[Expr] = []
+    pending = [iter(roots)]
+    while pending:
+        for expr in pending[-1]:
+            if expr not in seen and expr not in known:
+                seen.add(expr)
+                path.append(expr)
+                pending.append(iter(needs(expr)))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -231,7 +239,9 @@ def eager_args(expr: Expr) -> Sequence[Expr]:
 
 
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    if all(old is new for old, new in replacements.items()):
+        return list(roots)
     new = dict(replacements)
     for expr in schedule(roots, new):
-        new[expr] = node(expr.op, *(new[arg] for arg in expr.args), payload=expr.payload)
+        new[expr] = node(expr.op, *[new[arg] for arg in expr.args], payload=expr.payload)
     return [new[root] for root in roots]

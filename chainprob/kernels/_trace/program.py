@@ -68,7 +68,7 @@ class Program:
     def needs_float64(self) -> bool:
         # Rounding errors add up over an iteration's steps.
         return self.iterates or any(
-            isinstance(op, Formula) and op.float64 for op in self._operations
+            op is e.PHILOX or (isinstance(op, Formula) and op.float64) for op in self._operations
         )
 
     @cached_attribute

@@ -1,19 +1,9 @@
-import functools
-
 import numpy
 
 from cupy._array import mirror
 from cupy._device import current
 
-SAMPLERS = "binomial poisson random standard_exponential standard_gamma standard_normal".split()
-
-
-def _binomial(source, n, p, size=None):
-    """CuPy reads n, and squares a draw's distance from the mode, in 32 bits."""
-    n, p = numpy.asarray(n), numpy.asarray(p)
-    if (n >= 2**31).any() or (6**2 * n * p * (1 - p) >= 2**31).any():
-        raise AssertionError("CuPy would overflow here, and draw wrong numbers in silence")
-    return source.binomial(n, p, size)
+SAMPLERS = "random", "standard_normal"
 
 
 class Generator:
@@ -26,8 +16,6 @@ class Generator:
         if name not in (*SAMPLERS, "integers"):
             raise AttributeError(name)
         sampler = getattr(self._source, name)
-        if name == "binomial":
-            sampler = functools.partial(_binomial, self._source)
 
         def draw(*args, **options):
             if current() != self._device:
