@@ -8,6 +8,8 @@ CUDA ?= 12
 ARGS ?=
 
 BIN := .venv/bin
+# These two would hold NumPy's BLAS to another processor's code.
+TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 BUILD_FILES := pyproject.toml setup.py bundled-chainer.txt
 # Enough to compile CUDA code on a machine with no driver.
 NVRTC := cupy-cuda13x==14.2.0 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'
@@ -39,10 +41,11 @@ docs: .venv/.has-docs ## Build the manual in docs/_build/html and run its exampl
 	$(BIN)/sphinx-build -W --keep-going -b doctest docs docs/_build/doctest
 
 benchmark: .venv/.has-benchmarks ## Time chainprob beside Chainer, PyTorch and NumPyro
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(TIMED) benchmarks/run.py $(ARGS)
 ifeq ($(ARGS),)
-	$(BIN)/python benchmarks/training.py
-	$(BIN)/python benchmarks/startup.py
+	$(TIMED) benchmarks/sweep.py
+	$(TIMED) benchmarks/training.py
+	$(TIMED) benchmarks/startup.py
 endif
 
 # The tests skip where there is no GPU, so first make sure that there is one.

@@ -15,6 +15,7 @@ from workloads import Workload
 
 ROUNDS = 9
 SECONDS_PER_ROUND = 0.15
+PAUSE = 0.05  # lets the last contender's threads stop spinning
 AGREEMENT = 1e-3  # of the largest entry: loose enough for the peers' float32 rounding
 COMPARED = 1 << 22  # entries of one array; fetching all from a GPU would take seconds
 
@@ -42,7 +43,7 @@ def milliseconds(steps: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(ROUNDS):
         for name, step in steps.items():
-            time.sleep(0.05)  # lets the last contender's threads stop spinning
+            time.sleep(PAUSE)
             step()
             end = time.perf_counter() + SECONDS_PER_ROUND
             while (start := time.perf_counter()) < end:

@@ -64,7 +64,7 @@ def describe(device: Any) -> str:
         hardware = device.xp.cuda.runtime.getDeviceProperties(device.device.id)["name"].decode()
 
     versions = []
-    for package in "NumPy", "Numba", "torch", "JAX", "NumPyro", "Pyro-ppl":
+    for package in "NumPy", "llvmlite", "torch", "JAX", "NumPyro", "Pyro-ppl":
         try:
             versions.append(f"{package} {version(package)}")
         except PackageNotFoundError:
