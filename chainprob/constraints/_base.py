@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import chainer
+import numpy as np
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
@@ -33,8 +34,10 @@ class Constraint:
 
     def holds_everywhere(self, array: Any) -> bool:
         """Whether every value lies in the set. On a GPU this waits for the answer."""
+        if isinstance(array, np.ndarray):
+            return _arrays.surely(self.holds(array))
         with _arrays.on_device_of(array):
-            return bool(self.holds(array).all())
+            return bool(chainer.backends.cuda.to_cpu(self.holds(array).all()))
 
     def _fault(self, value: Any) -> str:
         """For an error: what is wrong with one value on the host, where that is hard to see."""
