@@ -11,6 +11,7 @@ import chainprob.distributions as D
 from chainprob.functions import elementwise
 from chainprob.kernels import FLOAT64, Program, formula, ops, row_max, row_sum, run
 from chainprob.kernels._llvm import machine_code
+from chainprob.kernels._llvm.subroutines import CALLED
 
 from support import leaf, slopes
 
@@ -118,3 +119,11 @@ def test_the_older_name_of_the_backend_still_chooses_it(cpu, kernels):
     with chainer.using_config("chainprob_cpu_backend", "numba"):
         assert elementwise(formula(lambda x: 5 * x))(2.0).item() == 10
     assert len(kernels) == 1
+
+
+@pytest.mark.parametrize("function", sorted(CALLED, key=repr), ids=repr)
+def test_one_subroutine_can_serve_every_kernel(function):
+    assert [other.name for other in CALLED].count(function.name) == 1
+    program, single = Program.trace(function, len(function.arguments)), np.dtype("f")
+    assert not program.iterates
+    assert len({program.lower((), single, np.dtype(result)).listing() for result in "ef"}) == 1

@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from chainprob.kernels import _buffers
 from chainprob.kernels._layout import FLOAT64, Shape
-from chainprob.kernels._llvm import machine_code, threads, walk
+from chainprob.kernels._llvm import machine_code, subroutines, threads, walk
 from chainprob.kernels._llvm.builder import I64, counting, define, word_at
 from chainprob.kernels._llvm.plan import cost_of, is_long, parts_for
 from chainprob.kernels._llvm.simd import Vectors, lanes_for
@@ -133,7 +133,7 @@ def _allocator(action: e.Op | str, shape: Shape, dtype: np.dtype) -> Callable[..
 
 @functools.lru_cache(maxsize=4096)
 def _stages(program: Program, working: np.dtype, dtype: np.dtype) -> list[_Stage]:
-    lowered, arity, stages = program.lower((), working, dtype), program.arity, []
+    lowered, arity, stages = program.lower(subroutines.CALLED, working, dtype), program.arity, []
     slots = {x: x.payload for x in e.placeholders(arity)}
     # Lowering keeps the order of the reductions, though it may merge or drop some.
     numbered = dict(enumerate(lowered.reductions, arity + len(lowered.outputs)))
@@ -187,6 +187,7 @@ def _write(module: ir.Module, name: str, program: Program, working: np.dtype) ->
 
 def _kernel(program: Program, working: np.dtype) -> int:
     if "general" not in program.built:
+        subroutines.load_for(program, working, lanes_for(program, working))
         program.built["general"] = machine_code.address_of(
             f"{program.listing()} general {working}",
             lambda module, name: _write(module, name, program, working),

@@ -15,8 +15,10 @@ import numpy as np
 from llvmlite import ir
 
 from chainprob.kernels._llvm.builder import I1, I32, I64, lesser
+from chainprob.kernels._llvm.cache_folder import entry_name
 from chainprob.kernels._trace import expr as e
 from chainprob.kernels._trace.expr import Expr
+from chainprob.kernels._trace.formula import Formula
 from chainprob.kernels._trace.program import Program
 from chainprob.kernels._trace.rare_branches import rare_branch_guard
 
@@ -52,6 +54,10 @@ def type_suffix(kind: ir.Type) -> str:
 def lanes_for(program: Program, working: np.dtype) -> int:
     is_long = len(e.schedule(program.outputs)) > _LONG_PROGRAM
     return REGISTER_BYTES * (1 if is_long else 2) // working.itemsize
+
+
+def subroutine_identity(function: Formula, working: np.dtype, lanes: int) -> str:
+    return f"subroutine {function.name} {working} {lanes}"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -198,6 +204,9 @@ class Vectors:
             return b.fneg(*args)
         if op is e.WHERE:
             return b.select(*args)
+        if isinstance(op, Formula):
+            name = entry_name(subroutine_identity(op, self.working, self.lanes))
+            return self.call(name, self.real, *args)
         if op is e.ITEM:
             return args[0][expr.payload]
         return self._philox(args) if op is e.PHILOX else self._bit_operation(op, *args)
