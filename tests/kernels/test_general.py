@@ -122,7 +122,7 @@ def test_the_older_name_of_the_backend_still_chooses_it(cpu, kernels):
 
 
 @pytest.mark.parametrize("function", sorted(CALLED, key=repr), ids=repr)
-def test_one_subroutine_can_serve_every_kernel(function):
+def test_one_subroutine_can_serve_every_kernel(cpu, function):
     assert [other.name for other in CALLED].count(function.name) == 1
     program, single = Program.trace(function, len(function.arguments)), np.dtype("f")
     assert not program.iterates
