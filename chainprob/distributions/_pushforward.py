@@ -218,7 +218,8 @@ class Pushforward(Route):
         x, outside = screened(x, self.supports[0], self.ranks[0])
         shape = np.broadcast_shapes(x.shape, base.batch_shape + base.event_shape)
         x = x if x.shape == shape else F.broadcast_to(x, shape)
-        return chainer.as_variable(base.log_prob(x)), outside
+        with chainer.backends.cuda.get_device_from_array(x.array):  # Chainer's families assume it
+            return chainer.as_variable(base.log_prob(x)), outside
 
     def combine(self, base: Variable, log_det: Any, masks: Sequence[Any], batch: Shape) -> Variable:
         outside = [mask for mask in masks if mask is not None]

@@ -201,6 +201,19 @@ def test_heavy_tailed_moments(alpha):
     check_equivalent(D.Truncated(D.Pareto(1, f64(2.01)), low=2).variance, 788.158)
 
 
+def test_second_derivatives_of_a_mean_whose_base_has_no_ends():
+    """By the location, the k-th derivative is the next cumulant."""
+    loc = leaf(0.1, float)
+    mean = D.Truncated(D.Normal(loc, 1), -0.8, 1.1).mean
+    (slope,) = chainer.grad([mean], [loc], enable_double_backprop=True)
+    variance, skewness = stats.truncnorm(-0.9, 1).stats("vs")
+    check_equivalent([slope, *slopes(slope, loc)], [variance, skewness * variance**1.5], 1e-7)
+
+
+def test_a_mean_that_two_exponentials_make_infinite():
+    assert host(D.Truncated(TD(D.Normal(0, 0.25), [T.Exp(), T.Exp()])).mean) == INF
+
+
 def test_other_hard_moments():
     halved = D.Truncated(D.StudentT(f64(2.01)), 0)
     check_equivalent(halved.variance + halved.mean**2, 201, 1e-8)

@@ -157,7 +157,9 @@ def _lay_out(rays: _Rays) -> tuple[tuple[Any, ...], Any, Any]:
     law: Any = rays.law
     xp, part = law.xp, rays.part
     # The ends and the peak move with the parameters, so the panels must too.
-    own, ends = law.inverse(law.variable(rays.column([0, 1], 0))), rays.pair(*law.ends())
+    # An infinite end has an infinite slope, which would make second derivatives NaN.
+    ends = rays.pair(*law.ends())
+    own = law.inverse(law.variable(xp.where(abs(ends.array) < INF, rays.column([0, 1], 0), 0.5)))
     ends = law.run(within, ends if own is None else law.moved(own, ends.array), *part.bounds)
     with chainer.no_backprop_mode():
         first, median, third = quantile(part, rays.column([0.25, 0.5, 0.75], 0)).array

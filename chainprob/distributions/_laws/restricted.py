@@ -108,7 +108,7 @@ class Restricted(Law):
                 is_close = cast(nearest, coarse) == (at if is_plain else cast(at, coarse))
                 x = self.moved(x, self.xp.where(is_close, nearest, NAN))
         value, is_mass = self.base.score(x)
-        operands = value, self.log_mass(), x, low, high
+        operands = value, self.log_mass(), x.array, low, high
         return Score(self.run(_truncated_log_prob, *operands, dtype=self.context.dtype), is_mass)
 
     @once
