@@ -160,6 +160,8 @@ def test_debug_mode_never_lets_a_write_corrupt_a_gradient(family):
         except RuntimeError as error:
             found = str(error)
         if isinstance(found, str):
-            assert f"({name}) was overwritten in place" in found
+            # Censored's bounds are the points at which its base's tails are read.
+            is_point = family.name == "Censored" and name in ("low", "high")
+            assert f"({'x' if is_point else name}) was overwritten in place" in found
         else:  # the node kept a copy, or did not need this input
             check_equivalent(found, gradients(None), rtol=0)

@@ -221,7 +221,7 @@ class Logit(T.Transform):
         return F.sigmoid(y)
 
     def inverse_and_log_det(self, y):
-        return F.sigmoid(y), -F.softplus(y) - F.softplus(-y)
+        return F.sigmoid(y), -abs(y) - 2 * F.log1p(F.exp(-abs(y)))
 
     def log_det_jacobian(self, x):
         return -F.log(x) - F.log(1 - x)

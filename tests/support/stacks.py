@@ -102,6 +102,11 @@ class Model(NamedTuple):
         atoms, edges = forward(self.atoms), np.sort(forward(self.edges))
         return Model(atoms, self.masses, density, below, edges).merged()
 
+    def refined(self):
+        """With each panel in three, as a curved map needs."""
+        inner = np.linspace(self.edges[:-1], self.edges[1:], 4)[1:-1]
+        return self._replace(edges=np.union1d(self.edges, inner))
+
 
 def point(x, mass):
     return Model(np.array([float(x)]), np.array([float(mass)]))
@@ -283,7 +288,7 @@ def bend(model, u, v):
     )
     return (
         lambda d, t: D.TransformedDistribution(d, [T.Affine(0, scale), transform]),
-        lambda m, t: affine(m, 0, scale).mapped(*functions),
+        lambda m, t: affine(m, 0, scale).refined().mapped(*functions),
     )
 
 

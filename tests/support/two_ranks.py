@@ -9,35 +9,33 @@ import chainer
 import chainer.functions as F
 import numpy as np
 
+from chainprob._random import Noise
+
 from support.vae_runs import run, vae
 
 CASES = [("normal", "elbo", 64), ("normal", "iwae", 7), ("discrete", "iwae", 64)]
 
 
-class SharedNoise(np.random.Generator):
+def shared_noise(rank, ranks):
     """Gives each image of a batch the same noise, whichever rank it goes to."""
 
-    def __init__(self, rank, ranks):
-        super().__init__(np.random.PCG64(0))
-        self.share = np.s_[:, rank::ranks]
+    def share_of(sampler):
+        def draw(noise, shape, *dtype):
+            return sampler(noise, (shape[0], vae.BATCH, shape[2]), *dtype)[:, rank::ranks]
 
-    def standard_normal(self, shape, dtype):
-        return super().standard_normal((shape[0], vae.BATCH, shape[2]), dtype)[self.share]
+        return draw
 
-    def random(self, shape, dtype):
-        return super().random((shape[0], vae.BATCH, shape[2]), dtype)[self.share]
+    return mock.patch.multiple(
+        Noise, normal=share_of(Noise.normal), uniform=share_of(Noise.uniform)
+    )
 
 
 def one_step(latent, bound, batch, comm=None):
     """The example's score and gradients after an epoch of one batch."""
-    noise = SharedNoise(*((comm.rank, comm.size) if comm else (0, 1)))
-
-    def stream(xp, seed, epoch, rank=None):
-        return np.random.default_rng(0) if rank is None else noise
-
+    noise = shared_noise(*((comm.rank, comm.size) if comm else (0, 1)))
     np.random.seed(0)
     model, images = vae.VAE(latent), vae.binary_digits()[0][:batch]
-    with mock.patch.multiple(vae, BATCH=batch, stream=stream):
+    with noise, mock.patch.multiple(vae, BATCH=batch, stream=lambda *_: np.random.default_rng(0)):
         score = vae.train_epoch(chainer.optimizers.SGD().setup(model), images, bound, 0, comm)
     return {"score": score} | {name: p.grad for name, p in model.namedparams()}
 

@@ -3,7 +3,7 @@ import numpy
 from cupy._array import mirror
 from cupy._device import current
 
-SAMPLERS = "random", "standard_normal"
+SAMPLERS = "random", "standard_normal", "standard_exponential"
 
 
 class Generator:
