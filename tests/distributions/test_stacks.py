@@ -72,8 +72,11 @@ def check_stack(base, layers, value, dtype):
         return np.array([scores.sum(), m.cdf(cuts).sum(), m.mean()])[: len(results)]
 
     results = [F.sum(dist.log_prob(seen)), F.sum(dist.cdf(cuts)), whole.mean]
-    if sum(name == "bend" and u < 0.5 for name, u, _ in layers) > 1 and np.isinf(host(results[2])):
-        results.pop()  # two exponentials can make it infinite, which the model's panels cannot see
+    exponentials = sum(name == "bend" and u < 0.5 for name, u, _ in layers)
+    if exponentials > 1 and not np.isfinite(host(results[2])):
+        # The mean diverges further out than the model looks. A sum that overflows there is NaN.
+        assert np.isinf(host(dist.icdf([0.0, 1.0]))).any()
+        results.pop()
     assert_allclose([host(y) for y in results], readings(model), 10 * tolerance, 10 * tolerance)
     differences = (readings(model_at(value + STEP)) - readings(model_at(value - STEP))) / (2 * STEP)
     assert_allclose([slopes(y, t)[0] for y in results], differences, *[1e-5 + 10 * tolerance] * 2)
