@@ -13,6 +13,14 @@ from chainprob.kernels._llvm import stopping, threads
 pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def hidden_markov_model(steps):
     emission = D.Normal(np.linspace(0, 1, 1000), 1)
     return D.HiddenMarkovModel(np.zeros(1000), np.eye(1000), emission).log_prob(np.ones(steps))

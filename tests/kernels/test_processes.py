@@ -184,6 +184,7 @@ def test_a_fork_during_a_first_import_leaves_a_child_that_works():
     """A thread stops inside some of its imports until the main thread has begun to fork."""
     code = """
         import faulthandler, os, queue, threading, warnings
+        import numpy.testing  # score() uses it, and that import is not the library's to guard
         from chainprob.kernels._fork import no_fork
 
         warnings.simplefilter("ignore", DeprecationWarning)
