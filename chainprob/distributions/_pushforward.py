@@ -32,6 +32,7 @@ from chainprob.transforms import (
     Place,
     Point,
     Transform,
+    by_sign,
     declared_support,
     exact_log_prob_at,
     innermost,
@@ -125,11 +126,6 @@ def _snapped(x: Expr, whole: Expr, y: Expr, image: Expr) -> Expr:
     eps = ops.limit("eps")
     close = (abs(image - y) <= 2 * eps * abs(y)) | (abs(x - whole) <= 2 * eps * abs(whole))
     return ops.where(close, whole, x)
-
-
-@formula
-def _by_sign(sign: Expr, rising: Expr, falling: Expr) -> Expr:
-    return ops.where(sign > 0, rising, falling)
 
 
 @formula
@@ -338,7 +334,7 @@ class Pushforward(Route):
     def _either_way(self, sign: Any, rising: Any, falling: Any) -> Variable:
         if isinstance(sign, int):
             return rising() if sign > 0 else falling()
-        return node_for(_by_sign).over([self.place.put(sign), rising(), falling()])
+        return node_for(by_sign).over([self.place.put(sign), rising(), falling()])
 
     def _base_tail(self, method: str, sign: Any, count: int, data: Any) -> Variable:
         """The base's tail, or where the chain falls its other one, back through ``count`` maps."""

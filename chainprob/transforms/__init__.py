@@ -37,6 +37,7 @@ from chainprob.transforms._scalars import (
     Sigmoid,
     Softplus,
     Tanh,
+    by_sign,
     open_sigmoid,
 )
 from chainprob.transforms._supports import strictly_within

@@ -88,7 +88,7 @@ def _affine_free_log_det(log_det: Expr, low: Expr, high: Expr) -> Expr:
 
 
 @formula
-def _by_sign(sign: Expr, rising: Expr, falling: Expr) -> Expr:
+def by_sign(sign: Expr, rising: Expr, falling: Expr) -> Expr:
     return ops.where(sign > 0, rising, falling)
 
 
@@ -97,7 +97,7 @@ def _carry_affine(self: Transform, x: Variable | Point, scored: bool) -> Carried
         return None
     sign, log_det = Place.of(x.free).put(self.sign), self.log_det_jacobian(x.bounds[0])
     ends = [self.forward(bound) for bound in x.bounds]
-    low, high = (node_for(_by_sign).over([sign, *pair]) for pair in (ends, ends[::-1]))
+    low, high = (node_for(by_sign).over([sign, *pair]) for pair in (ends, ends[::-1]))
     bounded = any(isinstance(bound, float) and abs(bound) < INF for bound in (x.low, x.high))
     y = sign if bounded else self.forward(x.free)  # read only on the whole line
     point = Between(node_for(_affine_free).over([x.free, *x.bounds, sign, log_det, y]), low, high)
