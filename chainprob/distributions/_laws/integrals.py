@@ -222,7 +222,8 @@ def integral(law: Any, integrand: Integrand, a: Cut | None, b: Cut | None) -> Va
                 if panels > _MOST_PANELS or not cuda.to_cpu(unsettled.any()):
                     break
             panels *= 2
-    f, log_weight = over(panels if panels > _MOST_PANELS else panels // 2)
+    # The finer of the two: derivatives converge later than the value that was tested.
+    f, log_weight = over(panels)
     h = xp.where(length < INF, 0.5, reach / 8)
     x, last, heights = at(reach - rays.column([2, 1, 0]) * h)
     is_cut, log_rest = reach >= limit, None
