@@ -1,7 +1,6 @@
 """Differentiable probability distributions for Chainer."""
 
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import chainprob_compat
 
@@ -15,11 +14,14 @@ from chainprob._kl import cross_entropy, kl_divergence, register_kl  # noqa: E40
 
 if TYPE_CHECKING:
     from chainprob import contraction, estimators, links, optimize
+    from chainprob._jit import JitError, JitUpdater, jit, jit_update, jit_value_and_grad
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Distribution",
+    "JitError",
+    "JitUpdater",
     "cached_property",
     "constraints",
     "contraction",
@@ -29,6 +31,9 @@ __all__ = [
     "flatten",
     "flatten_func",
     "functions",
+    "jit",
+    "jit_update",
+    "jit_value_and_grad",
     "kernels",
     "kl_divergence",
     "links",
@@ -38,10 +43,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Import on first use the modules that the distributions do not need."""
     if name in ("contraction", "estimators", "links", "optimize", "testing"):
         return kernels.imported(f"{__name__}.{name}")
+    if name in __all__:
+        return getattr(kernels.imported(f"{__name__}._jit"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -93,7 +93,7 @@ def read(value: ArrayLike, what: str) -> Given:
             return value if value.dtype.isnative else _SwapBytes().apply((value,))[0]
     if is_plain(value):
         return new_variable(value, False)
-    if type(value) in (float, int, bool):
+    if value.__class__ in (float, int, bool):
         return Literal(np.array(value, np.float64))
     if isinstance(value, np.ndarray | cuda.ndarray):
         _refuse_masked(value, what)
@@ -125,7 +125,7 @@ def check_array(array: Any, what: str) -> None:
 
 
 def _refuse_masked(value: Any, what: str) -> None:
-    is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
+    is_subclass = value.__class__ is not np.ndarray and isinstance(value, np.ndarray)
     if is_subclass and isinstance(value, np.ma.MaskedArray):  # numpy.ma is slow to import
         raise TypeError(
             f"{what} is a masked array, and its mask would be ignored: "

@@ -11,6 +11,7 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob._arrays import fingerprint
+from chainprob._tracing import local
 
 T = TypeVar("T")
 CACHE = "_chainprob_cache"
@@ -119,6 +120,8 @@ class cached_property(Generic[T]):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
+        if local.tape:  # an older value would be frozen into the recording
+            return local.tape.cached(self.function, instance)
         cache = vars(instance).get(CACHE)
         if type(cache) is not _Cache:
             cache = vars(instance)[CACHE] = _Cache()

@@ -1,7 +1,8 @@
 """Every use of Chainer's private fields, most of them shorter routes to what its API does."""
 
+import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import chainer
@@ -9,18 +10,38 @@ import numpy as np
 from chainer import Variable
 from chainer.variable import VariableNode
 
+from chainprob._tracing import local
+
 _new = object.__new__
 _LOCAL, _GLOBAL = chainer.config._local, vars(chainer.global_config)
 
 
 def setting(name: str) -> Any:
     """An entry of ``chainer.config``, whose own look-up is several times slower."""
-    local = _LOCAL.__dict__
-    return local[name] if name in local else _GLOBAL[name]
+    own = _LOCAL.__dict__
+    return own[name] if name in own else _GLOBAL[name]
+
+
+def settings() -> dict[str, Any]:
+    """All of ``chainer.config``, as this thread sees it."""
+    return {**_GLOBAL, **_LOCAL.__dict__}
+
+
+@contextlib.contextmanager
+def configured(entries: dict[str, Any]) -> Iterator[None]:
+    """Let this thread see these ``settings``."""
+    own = _LOCAL.__dict__
+    before = dict(own)
+    own.update(entries)
+    try:
+        yield
+    finally:
+        own.clear()
+        own.update(before)
 
 
 def array_of(x: Variable) -> Any:
-    """``x.array``, without its checks."""
+    """``x.array``, without its checks. A recording does not see a Parameter read this way."""
     return x._data[0]
 
 
@@ -35,9 +56,9 @@ def new_variable(array: Any, requires_grad: bool) -> Variable:
 
 
 def is_observed() -> bool:
-    """Whether debug mode, a hook or a static graph needs Chainer's own ``apply``."""
+    """Whether debug mode, a hook, a static graph or a recording needs Chainer's own ``apply``."""
     hooked = chainer._thread_local.__dict__.get("function_hooks")
-    return bool(hooked or setting("debug") or setting("schedule_func"))
+    return bool(hooked or setting("debug") or setting("schedule_func") or local.tape)
 
 
 class QuickNode(chainer.FunctionNode):
@@ -85,6 +106,47 @@ class QuickNode(chainer.FunctionNode):
 
 def persistent_names(link: chainer.Link) -> set[str]:
     return link._persistent
+
+
+def members_of(link: chainer.Link) -> list[Any]:
+    """The names of its Parameters, and the names or the list of its children."""
+    own = vars(link)
+    return [own[name] for name in ("_params", "_children") if name in own]
+
+
+def slot_of(x: Variable) -> list[Any]:
+    """The list that holds its array, which shallow copies share."""
+    return x._data
+
+
+def set_gradient(x: Variable, array: Any) -> None:
+    """``x.grad = array``, without its checks."""
+    x._grad, x._grad_var, x._grad_valid, x._loss_scale = array, None, True, None
+
+
+def has_plain_gradients(optimizer: Any) -> bool:
+    """Whether its ``update`` is Chainer's own, with no loss scale and no ``zerograds``."""
+    is_usual = type(optimizer).update is chainer.GradientMethod.update
+    return is_usual and optimizer._loss_scale is None and vars(optimizer).get("_use_cleargrads", 1)
+
+
+def hooks_of(owner: Any, timing: str) -> Any:
+    """Those of an optimizer or an update rule."""
+    hooks = owner._hookable
+    return (hooks._pre_update_hooks if timing == "pre" else hooks._post_update_hooks).values()
+
+
+def has_hooks(rule: chainer.UpdateRule) -> bool:
+    hooks = rule._hookable
+    return bool(hooks._pre_update_hooks or hooks._post_update_hooks)
+
+
+def start_state(rule: chainer.UpdateRule, param: chainer.Parameter) -> None:
+    rule._init_states(param)
+
+
+def converted_batch(updater: Any, batch: Any) -> Any:
+    return chainer.dataset.convert._call_converter(updater.converter, batch, updater.input_device)
 
 
 def given_class_weights(categorical: chainer.distributions.Categorical) -> dict[str, Any]:

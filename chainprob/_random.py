@@ -13,6 +13,7 @@ from chainer import Variable
 from chainer.backends import cuda
 
 from chainprob._arrays import type_name
+from chainprob._tracing import Unrecordable, local
 from chainprob.kernels import FLOAT64, Program, Shape, Stream, run, samplers
 
 _FLOAT32 = np.dtype(np.float32)
@@ -55,6 +56,10 @@ class Noise:
     def stream(self, shape: Shape) -> tuple[Any, Any]:
         """The two arrays from which a formula makes a ``Stream``: a key, and the elements."""
         size = math.prod(shape)
+        if local.tape:
+            seed = local.tape.generator(self.rng).random(2)
+            elements = np.arange(size, dtype=np.float64).reshape(shape)
+            return seed[0, ...], np.asarray(elements + np.floor(seed[1] * _FIRST_ELEMENTS))
         if self.xp is np:
             key, first = self.rng.random(), self.rng.random() * _FIRST_ELEMENTS // 1
             return np.array(key), np.arange(first, first + size).reshape(shape)
@@ -103,6 +108,8 @@ def as_int64(draws: Any) -> Variable:
 def global_state_from(rng: Any) -> Iterator[None]:
     """Let ``rng`` decide the draws of code that knows only the global state, then restore it."""
     _check_type(rng)
+    if local.tape:
+        raise Unrecordable("it seeds NumPy's global state from a Generator")
     seed = int(cuda.to_cpu(rng.integers(0, 2**31 - 1, size=1))[0])
     library, get, put = np.random, "get_bit_generator", "set_bit_generator"
     fresh: Any = np.random.MT19937(seed)

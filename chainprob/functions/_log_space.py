@@ -3,6 +3,7 @@
 import numpy as np
 from chainer import Variable
 
+from chainprob._arrays import surely
 from chainprob.functions._elementwise import node_for, sum_last
 from chainprob.kernels import INF, Expr, formula, ops
 
@@ -38,10 +39,9 @@ def safe_log(x: Variable) -> Variable:
 
 def without_slope_at_zero(log_p: Variable) -> Variable:
     """Stop the gradient wherever the probability is 0."""
+    # In a recording the formula joins its neighbours' kernel, and costs less than a test.
     array = log_p.array
-    if not log_p.requires_grad or (
-        isinstance(array, np.ndarray) and 1 not in (array == -INF).tobytes()
-    ):
+    if not log_p.requires_grad or (type(array) is np.ndarray and surely(array != -INF)):
         return log_p
     return node_for(_without_slope_at_zero).over([log_p])
 
@@ -49,7 +49,7 @@ def without_slope_at_zero(log_p: Variable) -> Variable:
 def may_hold_nan(x: Variable) -> bool:
     """A GPU is not asked, because the answer would have to be waited for."""
     array = x.array
-    return not isinstance(array, np.ndarray) or bool(np.count_nonzero(array != array))
+    return not isinstance(array, np.ndarray) or not surely(array == array)
 
 
 def joint_log(log_p: Variable, ndim: int) -> Variable:

@@ -2,8 +2,16 @@
 
 from chainprob.kernels import _buffers as buffers
 from chainprob.kernels import ops
-from chainprob.kernels._fork import cached_attribute, imported
-from chainprob.kernels._layout import FLOAT64, LOADABLE, Shape, sum_to, without_repeats
+from chainprob.kernels._fork import cached_attribute, imported, new_lock
+from chainprob.kernels._indexed._source import written_by
+from chainprob.kernels._layout import (
+    FLOAT64,
+    LOADABLE,
+    Shape,
+    contiguous_strides,
+    sum_to,
+    without_repeats,
+)
 from chainprob.kernels._math import samplers
 from chainprob.kernels._math.circular import (
     bessel_gap,
@@ -81,6 +89,7 @@ from chainprob.kernels._run import (
     in_parts,
     run,
     run_indexed,
+    steps,
     use_compiled,
     use_specialised,
 )

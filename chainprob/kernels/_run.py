@@ -9,6 +9,7 @@ import chainer
 import numpy as np
 
 from chainprob._chainer_internals import setting
+from chainprob._tracing import local
 from chainprob.kernels import _buffers, _numpy_backend
 from chainprob.kernels._fork import imported
 from chainprob.kernels._layout import Shape
@@ -66,7 +67,12 @@ def call_on_each(function: int, arrays: Sequence[np.ndarray], start: int, stop: 
 
 def run_indexed(function: Callable[..., None], *args: Any, **options: bool) -> None:
     """Run an indexed loop as machine code. The arguments are those of ``_indexed._llvm.run``."""
-    _backend("_indexed._llvm").run(function, *args, **options)
+    (local.tape.loop if local.tape else _backend("_indexed._llvm").run)(function, *args, **options)
+
+
+def steps() -> Any:
+    """The module that runs many kernels in one call."""
+    return _backend("_llvm.steps")
 
 
 def run(
@@ -86,6 +92,8 @@ def run(
     """
     if targets is None:
         targets = [(*shape[:-1], 1) if per_row else shape for per_row in program.per_row]
+    if local.tape:
+        return local.tape.run(program, arrays, dtype, shape, targets, dtypes)
     backend: Any = _numpy_backend
     if not isinstance(arrays[0], _ON_HOST):
         backend = _backend("_cuda.launch")

@@ -70,7 +70,9 @@ class ParameterSet(Holder):
             name: _arrays.as_float(value, self._dtype_of(name), self._device)
             for name, value in self.given.items()
         }
-        self._resolved_from = [value.array for value in self.given.values()]
+        self._resolved_from = [
+            x.array if isinstance(x, Literal) else array_of(x) for x in self.given.values()
+        ]
 
     def _dtype_of(self, name: str) -> np.dtype:
         # A count keeps every digit: float16 cannot even hold 2049.
@@ -175,7 +177,7 @@ class ParameterSet(Holder):
         return other.adopting(FLOAT64, self.device)
 
     def validate(self, constraints: Mapping[str, Constraint]) -> None:
-        arrays = {name: array_of(value) for name, value in self._variables.items()}
+        arrays = {name: value.raw_array for name, value in self._variables.items()}
         if arrays and pass_together([constraints[name] for name in arrays], list(arrays.values())):
             return
         for name, array in arrays.items():

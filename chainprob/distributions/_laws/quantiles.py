@@ -9,6 +9,7 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
+from chainprob._tracing import searches
 from chainprob.distributions._laws.law import Cut, Law, Level
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, formula, frozen, ops
 
@@ -130,6 +131,7 @@ def quantile(law: Law, q: Any, slack: float = 0) -> Variable:
     Where there is a density, the result has exact derivatives up to the third. On a GPU each step
     of the search waits for the device.
     """
+    searches()
     xp, level = law.xp, level_of(law, q)
     with chainer.no_backprop_mode():
         search, guess = _Search(law, level), law.guess(level)

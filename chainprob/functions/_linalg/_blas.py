@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from chainprob._tracing import local
 from chainprob.functions._linalg._fold import packed
 from chainprob.kernels import call_on_each, imported
 
@@ -39,11 +40,28 @@ def _entry_point(name: str, dtype: np.dtype) -> tuple[int, type]:
     return address, np.intc if b" int *" in signature else np.int64
 
 
+def call_of(name: str, dtype: np.dtype, *arguments: Any) -> tuple[int, list[Any]]:
+    """A routine's address, and its arguments with each number or flag in an array of its own."""
+    address, integer = _entry_point(name, dtype)
+    kinds: dict[type, Any] = {bytes: "S1", int: integer, float: dtype}
+    return address, [np.array(x, kinds[type(x)]) if type(x) in kinds else x for x in arguments]
+
+
+def _is_single(stack: np.ndarray) -> bool:
+    """Whether SciPy's wrapper will do. It is quicker, but a recording cannot follow it."""
+    return len(stack) == 1 and not local.tape
+
+
 def _on_each(name: str, stack: np.ndarray, *arguments: Any) -> None:
-    """Call a routine once for each member of the arrays among ``arguments``, from compiled code."""
-    address, integer = _entry_point(name, stack.dtype)
-    kinds: dict[type, Any] = {bytes: "S1", int: integer, float: stack.dtype}
-    cells = [x if isinstance(x, np.ndarray) else np.array(x, kinds[type(x)]) for x in arguments]
+    """Call a routine once for each member of the arrays among ``arguments``, from compiled code.
+
+    It may write to ``stack`` and to arrays of integers.
+    """
+    address, cells = call_of(name, stack.dtype, *arguments)
+    if local.tape:
+        written = [i for i, x in enumerate(cells) if x is stack or (x.ndim and x.dtype.kind == "i")]
+        local.tape.on_each(address, cells, len(stack), written)
+        return
     burst = 1 + _BURST // (1 + stack[:1].size * max(x for x in arguments if isinstance(x, int)))
     for start in range(0, len(stack), burst):
         call_on_each(address, cells, start, min(start + burst, len(stack)))
@@ -51,7 +69,7 @@ def _on_each(name: str, stack: np.ndarray, *arguments: Any) -> None:
 
 def cholesky(stack: np.ndarray) -> Any:
     """Factorise lower triangles in place, and tell which succeeded."""
-    if len(stack) == 1:
+    if _is_single(stack):
         return routine("potrf", stack.dtype)(stack[0].T, clean=0, overwrite_a=1)[1] == 0
     size, integer = stack.shape[1], _entry_point("potrf", stack.dtype)[1]
     info: np.ndarray = np.zeros(len(stack), integer)
@@ -60,8 +78,8 @@ def cholesky(stack: np.ndarray) -> Any:
 
 
 def solve(lower: np.ndarray, rows: np.ndarray, transpose: bool) -> None:
-    count, width, size = rows.shape
-    if count == 1:
+    _, width, size = rows.shape
+    if _is_single(rows):
         trsm = routine("trsm", rows.dtype)
         trsm(1.0, lower[0].T, rows[0].T, trans_a=int(not transpose), overwrite_b=1)
     else:
@@ -79,12 +97,12 @@ def _either_order(stack: np.ndarray) -> tuple[np.ndarray, int]:
 
 def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, scale: float, keep: float) -> None:
     """``out = scale * a @ b + keep * out``."""
-    (count, rows, columns), depth = out.shape, a.shape[2]
+    (_, rows, columns), depth = out.shape, a.shape[2]
     (a, flip_a), (b, flip_b) = _either_order(a), _either_order(b)
-    if count == 1 and rows == 1:  # gemm would first copy all of b into its own layout
+    if _is_single(out) and rows == 1:  # gemm would first copy all of b into its own layout
         gemv = routine("gemv", out.dtype)
         gemv(scale, b[0].T, a.ravel(), keep, out[0, 0], trans=flip_b, overwrite_y=1)
-    elif count == 1:
+    elif _is_single(out):
         routine("gemm", out.dtype)(scale, b[0].T, a[0].T, keep, out[0].T, flip_b, flip_a, 1)
     else:
         sizes = (b"N", b"T")[flip_b], (b"N", b"T")[flip_a], columns, rows, depth

@@ -210,14 +210,14 @@ def add_product(out: Any, scale: float, a: Any, b: Any) -> None:
 
 def gram(rows: Any) -> Any:
     """``rows' rows``."""
-    if len(rows) == 1 and _goes_to_blas(transposed(rows), rows):
+    if type(rows) is np.ndarray and len(rows) == 1 and _goes_to_blas(transposed(rows), rows):
         return _blas.gram(rows)
     return multiply(transposed(rows), rows)
 
 
 def inverse(factor: Any) -> Any:
     """The inverse of ``factor factor'``, for a gradient that is that very matrix."""
-    if isinstance(factor, np.ndarray) and len(factor) == 1 and factor.size:
+    if type(factor) is np.ndarray and len(factor) == 1 and factor.size:
         return _blas.inverse(factor)
     identity = module_of(factor).broadcast_to(identity_like(factor), factor.shape).copy()
     return symmetric_part(gram(transposed(solve(factor, identity))))

@@ -239,6 +239,19 @@ def _compiled(function: Any, kinds: Kinds, fixed: tuple[tuple[str, int], ...]) -
     )
 
 
+def prepare(
+    function: Callable[..., None],
+    count: int,
+    parts: int,
+    kinds: Kinds,
+    sizes: Mapping[str, int],
+    specialise: bool,
+) -> tuple[int, np.ndarray]:
+    """The address of the code, and the numbers that it takes."""
+    code = _compiled(function, kinds, tuple(sizes.items()) if specialise else ())
+    return code, np.array([count, parts, *[sizes[name] for name in sizes_of(function)]], np.int64)
+
+
 def run(
     function: Callable[..., None],
     count: int,
@@ -256,6 +269,5 @@ def run(
     if not all(x.flags.c_contiguous and x.flags.aligned for x in arrays):
         raise ValueError(f"{function.__name__} takes contiguous arrays")
     kinds = tuple([(x.dtype, x.ndim) for x in arrays])
-    code = _compiled(function, kinds, tuple(sizes.items()) if specialise else ())
-    numbers = np.array([count, parts, *[sizes[name] for name in sizes_of(function)]], np.int64)
+    code, numbers = prepare(function, count, parts, kinds, sizes, specialise)
     threads.run_kernel(code, numbers, arrays, parts, is_long)

@@ -64,6 +64,16 @@ def lowered(function: Callable[..., None]) -> tuple[list[str], list[ast.stmt]]:
     return [argument.arg for argument in tree.args.args[1:]], body
 
 
+@functools.cache
+def written_by(function: Callable[..., None]) -> list[int]:
+    """The positions of the arrays that it assigns to."""
+    arrays, body = lowered(function)
+    nodes = (node for statement in body for node in ast.walk(statement))
+    stores = (x for x in nodes if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store))
+    names = {ast.unparse(store.value) for store in stores}
+    return [index for index, name in enumerate(arrays) if name in names]
+
+
 def to_python(function: Callable[..., None]) -> Any:
     """A function of ``(count, *arrays, **sizes)`` that does the items one by one, on scalars."""
     (arrays, body), namespace = lowered(function), dict(function.__globals__)

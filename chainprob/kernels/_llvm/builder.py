@@ -69,16 +69,16 @@ def forever(b: ir.IRBuilder) -> Iterator[ir.Block]:
 
 
 # Each keeps its fields right after the object's header. NumPy's are part of its stable ABI.
-_ITEMS, _DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
-_NDIM, _SHAPE, _STRIDES = range(_DATA + 1, _DATA + 4)
+ITEMS, DATA = tuple.__basicsize__ // 8, object.__basicsize__ // 8
+_NDIM, _SHAPE, _STRIDES = range(DATA + 1, DATA + 4)
 
 
 def item_of(b: ir.IRBuilder, items: ir.Value, index: int | ir.Value) -> ir.Value:
-    return b.load(word_at(b, b.add(items, I64(8 * _ITEMS)), index))
+    return b.load(word_at(b, b.add(items, I64(8 * ITEMS)), index))
 
 
 def data_of(b: ir.IRBuilder, array: ir.Value) -> ir.Value:
-    return b.load(word_at(b, array, _DATA))
+    return b.load(word_at(b, array, DATA))
 
 
 def length_of(b: ir.IRBuilder, array: ir.Value, axis: int) -> ir.Value:

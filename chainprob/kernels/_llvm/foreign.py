@@ -22,10 +22,13 @@ def _write(module: ir.Module, name: str, arity: int) -> None:
     b.ret_void()
 
 
+def caller_address(arity: int) -> int:
+    return machine_code.address_of(f"call {arity}", functools.partial(_write, arity=arity))
+
+
 @functools.cache
 def _caller(arity: int) -> Any:
-    address = machine_code.address_of(f"call {arity}", functools.partial(_write, arity=arity))
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(address)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(caller_address(arity))
 
 
 def call_on_each(function: int, arrays: Sequence[np.ndarray], start: int, stop: int) -> None:

@@ -13,7 +13,7 @@ from chainprob.kernels import _buffers, _layout, _numpy_backend, _run
 from chainprob.kernels._layout import LOADABLE, Shape
 from chainprob.kernels._llvm import general, machine_code, threads
 from chainprob.kernels._llvm.nest import write as write_nest
-from chainprob.kernels._llvm.plan import choose_split, cost_of, is_long, make_plan, order_axes
+from chainprob.kernels._llvm.plan import Axes, choose_split, cost_of, is_long, make_plan, order_axes
 from chainprob.kernels._llvm.rewrites import MIN_REPEATS, hoist, unrolled
 from chainprob.kernels._llvm.row import Access, Nest
 from chainprob.kernels._trace.program import Program
@@ -25,6 +25,8 @@ _UNROLLED_SIZE = 1 << 15
 _FOR_A_ROW_LENGTH = 8
 
 Layout = tuple[np.dtype, Shape, Sequence[int]]
+Kernel = tuple[int, np.ndarray, int, bool, dict[int, int]]
+"""Its address, plan and parts, whether it is long, and the sums of which each part has a copy."""
 
 
 class _Recipe(NamedTuple):
@@ -108,7 +110,7 @@ def _prepare(
     def packed(kind: np.dtype, size: Shape) -> Layout:
         return kind, size, _layout.contiguous_strides(size, kind.itemsize)
 
-    early, main = _split(program, working, dtype, shape, [walk(layout) for layout in layouts])
+    early, main = split(program, working, dtype, shape, [walk(layout) for layout in layouts])
     inputs = [*layouts, *(packed(working, size) for p, size, _ in early for _ in p.outputs)]
     summed = [not by_rows and math.prod(target) < math.prod(shape) for target in targets]
     operands = inputs + [packed(stored, target) for target in targets]
@@ -120,37 +122,65 @@ def _prepare(
 
     accesses, rows = [], math.prod(length for length, _ in axes[:-1])
     for slot, (kind, size, _) in enumerate(operands):
-        walks = {0: "fixed", kind.itemsize: "contiguous"}.get(axes[-1][1][slot], "strided")
         # A sum that is complete at the end of each row is stored at once.
         is_sum = slot >= len(inputs) and summed[slot - len(inputs)]
-        is_sum &= not (walks == "fixed" and 1 < math.prod(size) == rows)
+        is_sum &= not (not axes[-1][1][slot] and 1 < math.prod(size) == rows)
         if is_sum:
             for _, steps in axes:
                 steps[slot] = steps[slot] // kind.itemsize * _FLOAT64.itemsize
-        steady = bool(short) and not axes[-2][1][slot]
-        accesses.append(Access(_FLOAT64 if is_sum else kind, walks, is_sum, steady))
+        accesses.append(_access(axes, short, slot, _FLOAT64 if is_sum else kind, is_sum))
     totals = {
         slot: math.prod(operands[slot][1])
         for slot, access in enumerate(accesses)
         if access.accumulates
     }
-    whole_rows = (
-        by_rows
-        or bool(short)
-        or any(
-            access.walk == "fixed" and not access.accumulates for access in accesses[len(inputs) :]
-        )
-    )
-    axis, parts = choose_split(axes, totals, whole_rows, cost_of(main))
-    private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
-    plan = make_plan(axes, axis, parts, private)
+    nest = Nest(working, len(axes), tuple(accesses), short)
+    code, plan, parts, takes_long, private = _shared_out(main, nest, axes, totals)
     buffers = [
         _buffer((parts, *target) if slot in private else target, accesses[slot])
         for slot, target in enumerate(targets, len(inputs))
     ]
-    code = _compile(main, Nest(working, len(axes), tuple(accesses), short))
-    takes_long = is_long(main, math.prod(shape))
     return _Recipe(early, working, buffers, code, plan, parts, takes_long, bool(private))
+
+
+def fixed(
+    program: Program,
+    working: np.dtype,
+    shape: Shape,
+    operands: Sequence[tuple[np.dtype, Sequence[int]]],
+    totals: dict[int, int],
+) -> Kernel:
+    """For inputs and outputs whose dtypes and strides are given, and will be met many times.
+
+    ``totals`` has the size of each output that is added to.
+    """
+    by_rows = bool(program.reductions)
+    axes = _layout.collapse(shape, [strides for _, strides in operands], keep_last=by_rows)
+    sums_rows = by_rows or 0 in axes[-1][1][program.arity :]
+    axes, short = order_axes(axes, by_rows, sums_rows, working, many_rows=2)
+    accesses = [_access(axes, short, i, kind, i in totals) for i, (kind, _) in enumerate(operands)]
+    return _shared_out(program, Nest(working, len(axes), tuple(accesses), short), axes, totals)
+
+
+def _access(axes: Axes, short: int, slot: int, dtype: np.dtype, accumulates: bool) -> Access:
+    walk = {0: "fixed", dtype.itemsize: "contiguous"}.get(axes[-1][1][slot], "strided")
+    return Access(dtype, walk, accumulates, bool(short) and not axes[-2][1][slot])
+
+
+def _shared_out(program: Program, nest: Nest, axes: Axes, totals: dict[int, int]) -> Kernel:
+    outputs = nest.operands[program.arity :]
+    stores_sums = any(access.walk == "fixed" and not access.accumulates for access in outputs)
+    whole_rows = bool(program.reductions or nest.short or stores_sums)
+    axis, parts = choose_split(axes, totals, whole_rows, cost_of(program))
+    private = {slot: size for slot, size in totals.items() if parts > 1 and not axes[axis][1][slot]}
+    takes_long = is_long(program, math.prod(length for length, _ in axes))
+    return (
+        _compile(program, nest),
+        make_plan(axes, axis, parts, private),
+        parts,
+        takes_long,
+        private,
+    )
 
 
 def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np.dtype]:
@@ -158,7 +188,7 @@ def _buffer(shape: Shape, access: Access) -> tuple[Callable[..., Any], Shape, np
     return allocate, shape, access.dtype
 
 
-def _split(
+def split(
     program: Program, working: np.dtype, dtype: np.dtype, shape: Shape, strides: list[list[int]]
 ) -> tuple[list[tuple[Program, Shape, list[int]]], Program]:
     """The split depends on no length beyond the least that repays it, so sizes share one."""

@@ -23,12 +23,14 @@ Axes = list[tuple[int, list[int]]]
 """Each loop's length, and each operand's stride along it, from the outermost."""
 
 
-def order_axes(axes: Axes, by_rows: bool, sums_rows: bool, working: np.dtype) -> tuple[Axes, int]:
+def order_axes(
+    axes: Axes, by_rows: bool, sums_rows: bool, working: np.dtype, many_rows: int = _MANY_ROWS
+) -> tuple[Axes, int]:
     """Put the loops in order. Also return the length of the rows, if each is to be one vector."""
     if not by_rows and axes[-1][0] < _GATHERED_ROW:
         axes.append(axes.pop(max(range(len(axes)), key=lambda axis: axes[axis][0])))
     length, rows = axes[-1][0], math.prod(size for size, _ in axes[:-1])
-    is_short = 1 < length <= _SHORT_ROW_BYTES // working.itemsize and rows >= _MANY_ROWS
+    is_short = 1 < length <= _SHORT_ROW_BYTES // working.itemsize and rows >= many_rows
     if is_short:  # the next loop out is the long one along which the fewest operands move
 
         def merit(axis: int) -> tuple[int, ...]:

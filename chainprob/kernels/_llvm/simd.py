@@ -127,12 +127,18 @@ class Vectors:
         return b.extract_element(vector, I32(0))
 
     def cast(self, value: ir.Value, source: np.dtype, target: np.dtype) -> ir.Value:
-        """Convert a scalar or vector to the float type ``target``."""
+        """Convert a scalar or vector. One of the two types is a float."""
         if source == target:
             return value
         kind = scalar_type(target)
         kind = self.of(kind) if isinstance(value.type, ir.VectorType) else kind
-        if source.kind == "f":
+        if target.kind == "b":
+            return self.builder.zext(
+                self.builder.fcmp_unordered("!=", value, value.type(None)), kind
+            )
+        if target.kind != "f":
+            method = "fptosi" if target.kind == "i" else "fptoui"
+        elif source.kind == "f":
             method = "fpext" if target.itemsize > source.itemsize else "fptrunc"
         else:
             method = "sitofp" if source.kind == "i" else "uitofp"

@@ -136,7 +136,7 @@ def _compiled(write: Callable[[ir.Module, str], None], arity: int) -> Any:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arity)(address)
 
 
-def _address(function: Any) -> int:
+def address_of(function: Any) -> int:
     # ctypes.cast would leave a cycle, and so keep a callback's arrays until the next collection.
     return ctypes.c_void_p.from_address(ctypes.addressof(function)).value or 0
 
@@ -164,12 +164,12 @@ class _Pool:
         self.address = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(size + 8, 8) + 63 & -64
         self.board = (ctypes.c_int64 * size).from_address(self.address)
         if sys.platform == "win32":
-            self.board[_YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
+            self.board[_YIELD] = address_of(ctypes.windll.kernel32.SwitchToThread)
         else:
-            self.board[_YIELD] = _address(ctypes.CDLL(None).sched_yield)
+            self.board[_YIELD] = address_of(ctypes.CDLL(None).sched_yield)
         # Python's low-level locks are portable, and need no GIL.
-        self.board[_SLEEP] = _address(ctypes.pythonapi.PyThread_acquire_lock)
-        self.board[_WAKE] = _address(ctypes.pythonapi.PyThread_release_lock)
+        self.board[_SLEEP] = address_of(ctypes.pythonapi.PyThread_acquire_lock)
+        self.board[_WAKE] = address_of(ctypes.pythonapi.PyThread_release_lock)
 
     def hire(self, count: int) -> None:
         api = ctypes.pythonapi
@@ -189,7 +189,7 @@ class _Pool:
 
 
 _pool = functools.cache(_Pool)
-_callable = functools.lru_cache(maxsize=1024)(_FUNCTION)
+callable_at = functools.lru_cache(maxsize=1024)(_FUNCTION)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
@@ -198,12 +198,22 @@ if hasattr(os, "register_at_fork"):
 def share(work: int, first: int, second: int, parts: int) -> None:
     """Call the machine code at ``work`` with ``(first, second, part)`` for each part."""
     if parts == 1:
-        _callable(work)(first, second, 0)
+        callable_at(work)(first, second, 0)
         return
+    _pool().share(board_for(parts), work, first, second, parts)
+
+
+def board_for(parts: int) -> int:
+    """The address of this process's board, with enough workers at it."""
     pool = _pool()
     if pool.workers < min(parts - 1, pool.limit):
         pool.hire(parts - 1)
-    pool.share(pool.address, work, first, second, parts)
+    return pool.address
+
+
+def share_address() -> int:
+    """``share`` for machine code, which passes the board first."""
+    return address_of(_pool().share)
 
 
 def run_kernel(
@@ -214,7 +224,7 @@ def run_kernel(
         stopping.run_stoppable(functools.partial(_run_until, code, numbers, operands, parts))
     elif parts == 1:
         arrays = (*operands, stopping.NEVER)
-        _callable(code)(id(numbers), id(arrays), 0)
+        callable_at(code)(id(numbers), id(arrays), 0)
     else:
         _run_until(code, numbers, operands, parts, stopping.NEVER)
 
@@ -241,6 +251,6 @@ def in_parts(work: Callable[[int, int], Any], count: int, parts: int) -> None:
             errors.append(error)
 
     callback = _FUNCTION(run_part)
-    share(_address(callback), 0, 0, parts)
+    share(address_of(callback), 0, 0, parts)
     if len(finished) < parts:
         raise errors[0] if errors else KeyboardInterrupt

@@ -1,0 +1,171 @@
+"""What a function reaches besides its arguments: Parameters, Links and random state."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import chainer
+import numpy as np
+
+from chainprob._chainer_internals import array_of, members_of, persistent_names
+
+Key = tuple[str, int]
+_ABSENT = object()
+
+
+class Watch:
+    """Notices when a Link gains, loses or swaps a Parameter, a child or a persistent number."""
+
+    def __init__(self, links: Iterable[chainer.Link]) -> None:
+        self._collections: list[Any] = []
+        self._owners: list[Any] = []
+        self._keys: list[Any] = []
+        for link in links:
+            own = vars(link)
+            numbers = [k for k in persistent_names(link) if not isinstance(own[k], np.ndarray)]
+            self._collections += members_of(link)
+            for members in *members_of(link), numbers:
+                is_list = isinstance(members, list) and members is not numbers
+                self._owners += [members if is_list else own] * len(members)
+                self._keys += range(len(members)) if is_list else members
+        self._lengths = list(map(len, self._collections))
+        self._members = list(map(operator.getitem, self._owners, self._keys))
+
+    def holds(self) -> bool:
+        if list(map(len, self._collections)) != self._lengths:
+            return False
+        try:
+            now = list(map(operator.getitem, self._owners, self._keys))
+        except KeyError:
+            return False
+        return all(map(operator.is_, now, self._members))
+
+
+def _index_in(items: list[Any], item: Any) -> int:
+    for index, other in enumerate(items):
+        if other is item:
+            return index
+    items.append(item)
+    return len(items) - 1
+
+
+def _layout(array: Any) -> Any:
+    return type(array) is np.ndarray and (array.shape, array.dtype)
+
+
+class Outside:
+    def __init__(self) -> None:
+        self.variables: list[chainer.Variable] = []
+        self.persistents: list[tuple[dict[str, Any], str]] = []
+        self.generators: list[np.random.Generator] = []
+        self.links: dict[int, chainer.Link] = {}
+        self.uses_global_state = False
+        self.updated: list[Any] = []
+        """What a node may write to: arrays, and the places of persistent ones."""
+        self._first: dict[int, Any] = {}
+        self._attributes: list[tuple[dict[str, Any], str, Any]] = []
+        self._indices: dict[int, int] = {}
+        self._checked: list[Any] = []
+
+    def variable(self, x: chainer.Variable) -> Key:
+        if id(x) not in self._indices:
+            self._indices[id(x)] = len(self.variables)
+            self.variables.append(x)
+        return "variable", self._indices[id(x)]
+
+    def persistent(self, owner: dict[str, Any], name: str) -> Key:
+        known = (x for x in self.persistents if x[0] is owner and x[1] == name)
+        return "persistent", _index_in(self.persistents, next(known, (owner, name)))
+
+    def generator(self, rng: np.random.Generator) -> Key:
+        self.note_first_state(rng)
+        return "generator", _index_in(self.generators, rng)
+
+    def may_update(self, target: Any) -> None:
+        _index_in(self.updated, target)
+        self.note_first_state(target)
+
+    def note_first_state(self, holder: Any) -> None:
+        if id(holder) not in self._first:
+            self._first[id(holder)] = holder, _state_of(holder)
+
+    def note_attribute(self, link: chainer.Link, name: str) -> None:
+        own = vars(link)
+        self._attributes.append((own, name, own.get(name, _ABSENT)))
+
+    def rewind(self) -> None:
+        """Undo what the runs that made the recording did."""
+        while self._attributes:
+            own, name, before = self._attributes.pop()
+            if before is _ABSENT:
+                own.pop(name, None)
+            else:
+                own[name] = before
+        restore(list(self._first.values()))
+        self._first.clear()
+
+    def keys(self) -> list[Key]:
+        groups = {"variable": self.variables, "persistent": self.persistents}
+        groups["generator"] = self.generators
+        return [(kind, index) for kind, group in groups.items() for index in range(len(group))]
+
+    def _arrays(self) -> list[Any]:
+        arrays = list(map(array_of, self.variables))
+        return arrays + [owner.get(name) for owner, name in self.persistents]
+
+    def settle(self) -> None:
+        self._watch = Watch(self.links.values())
+        self._layouts = list(map(_layout, self._arrays()))
+
+    def inputs(self) -> list[Any] | None:
+        """In the order of ``keys``, or None if they are no longer those that were recorded."""
+        if not self._layouts and not self.links:
+            return self.generators
+        if not self._watch.holds():
+            return None
+        arrays, checked = self._arrays(), self._checked
+        if len(arrays) != len(checked) or not all(map(operator.is_, arrays, checked)):
+            if list(map(_layout, arrays)) != self._layouts:
+                return None
+            packed = [np.require(x, requirements="CA") for x in arrays]
+            count = len(self.variables)
+            if not all(map(operator.is_, packed[count:], arrays[count:])):
+                return None
+            arrays = self._checked = packed
+        return arrays + self.generators
+
+    def state(self, generators: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """All that a replay may change, given the Generators among its arguments."""
+        holders = [*generators, *self.generators, *self.updated]
+        if self.uses_global_state:
+            holders.append(np.random)
+        return [(holder, _state_of(holder)) for holder in holders]
+
+
+def _state_of(holder: Any) -> Any:
+    if holder is np.random:
+        return np.random.get_state(legacy=False)
+    if isinstance(holder, np.random.Generator):
+        return holder.bit_generator.state
+    return _array_in(holder).copy()
+
+
+def _array_in(holder: Any) -> np.ndarray:
+    return holder[0][holder[1]] if isinstance(holder, tuple) else holder
+
+
+def restore(state: Sequence[tuple[Any, Any]]) -> None:
+    for holder, saved in state:
+        if holder is np.random:
+            np.random.set_state(saved)
+        elif isinstance(holder, np.random.Generator):
+            holder.bit_generator.state = saved
+        else:
+            _array_in(holder)[...] = saved
+
+
+def state_like(state: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """The present state of the same things."""
+    return [(holder, _state_of(holder)) for holder, _ in state]
