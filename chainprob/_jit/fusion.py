@@ -43,8 +43,12 @@ def _is_guard(op: Op) -> bool:
 def live(ops: Sequence[Op], results: Iterable[Value]) -> list[Op]:
     needed, kept = set(results), []
     for op in reversed(ops):
-        has_effect = _is_guard(op) or (isinstance(op, Python) and op.has_effect)
-        if has_effect or any(view.value in needed for view in op.writes):
+        # Python checks its results' shapes, on which other constants may rest.
+        if (
+            _is_guard(op)
+            or isinstance(op, Python)
+            or any(view.value in needed for view in op.writes)
+        ):
             kept.append(_pruned(op, needed) if isinstance(op, Map) else op)
             needed.update(kept[-1].needs)
     return kept[::-1]

@@ -70,7 +70,7 @@ class View(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return self.walk in ((), ((1, 1),))
+        return not self.size or self.walk in ((), ((1, 1),))
 
     @property
     def is_whole(self) -> bool:

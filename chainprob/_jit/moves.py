@@ -12,6 +12,7 @@ from chainprob._jit.builder import INT64, NotNative
 from chainprob._jit.graph import View
 from chainprob._jit.rules import rule
 from chainprob._jit.traced import is_traced, plain, varies
+from chainprob._tracing import Unrecordable
 from chainprob.kernels import FLOAT64, LOADABLE, Expr, Program, ops
 
 VIEWS = frozenset(
@@ -177,7 +178,7 @@ _ADVANCE = Program.trace(_advance, 4)
 @rule("getitem")
 def _getitem(tape: Any, result: Any, x: Any, key: Any) -> View:
     if is_basic(key):  # one element
-        return tape.view(part_of(x, key))
+        return tape.view(part_of(x, key) if x.ndim else x)
     source, out = tape.view(x), View.new(result.shape, result.dtype)
     _move(tape, _gather, out, source, *_offsets(tape, source, key)[:2])
     return out
@@ -204,6 +205,40 @@ def scatter(tape: Any, place: View, key: Any, values: Any, *, adds: bool) -> Vie
     new = graph.renewed(place)
     _move(tape, _scatter_add if adds else _scatter, new, source, offsets, run)
     return new
+
+
+class Selection(np.lib.mixins.NDArrayOperatorsMixin):
+    """``x[mask]`` in a node that only changes those elements and puts them back, as ELU does.
+
+    The whole of ``x`` is changed, so no shape depends on the data. Any other use fails, and the
+    node then stays in Python.
+    """
+
+    def __init__(self, whole: Any, mask: Any) -> None:
+        self.whole, self.mask = whole, mask
+
+    @staticmethod
+    def under(mask: Any, value: Any) -> Any:
+        if isinstance(value, Selection) and value.mask._storage.value is mask._storage.value:
+            return value.whole
+        if np.ndim(value):
+            raise Unrecordable("a shape depends on the data")
+        return value
+
+    def __array__(self, *args: Any, **named: Any) -> Any:
+        raise Unrecordable("a shape depends on the data")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, out: Any = ()) -> Any:
+        if method != "__call__" or ufunc.signature or not isinstance((*out, self)[0], Selection):
+            return NotImplemented
+        result = out[0] if out else Selection(None, self.mask)
+        result.whole = ufunc(*(self.under(self.mask, x) for x in args))
+        return result
+
+
+def is_mask_for(tape: Any, x: Any, key: Any) -> bool:
+    is_mask = varies(key) and key._array.dtype == bool and tape.view(key).is_whole
+    return is_mask and key.shape == x.shape
 
 
 def _rearrangement(function: Any) -> Any:

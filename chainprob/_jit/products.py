@@ -14,7 +14,7 @@ from chainprob._jit.builder import FLOAT32, Builder, NotNative, steps
 from chainprob._jit.graph import View
 from chainprob._jit.rules import rule
 from chainprob.functions import blas_call
-from chainprob.kernels import FLOAT64
+from chainprob.kernels import FLOAT64, imported
 
 _SMALL = 512  # multiply-adds, for which entering BLAS costs more than the work
 
@@ -66,6 +66,25 @@ def _matmul(tape: Any, result: Any, a: Any, b: Any) -> View:
     left = left.permuted([None, 0]) if len(left.shape) == 1 else left
     right = right.permuted([0, None]) if len(right.shape) == 1 else right
     return _product(tape.graph, left, right, result.dtype)
+
+
+@rule("einsum")
+def _einsum(tape: Any, result: Any, equation: Any, *arrays: Any, optimize: Any = False) -> View:
+    if not isinstance(equation, str) or result.dtype.kind != "f" or (optimize and arrays[1:]):
+        raise NotNative
+    views = list(map(tape.view, arrays))
+    parse = imported("opt_einsum.parser").parse_einsum_input
+    terms, output, _ = parse([equation, *(np.broadcast_to(0, x.shape) for x in views)])
+    letters = list(dict.fromkeys(output + terms.replace(",", "")))
+
+    def aligned(term: str, x: View) -> View:
+        axes = [[axis for axis, own in enumerate(term) if own == letter] for letter in letters]
+        shape = tuple(x.shape[found[0]] if found else 1 for found in axes)
+        strides = tuple(sum(x.strides[axis] for axis in found) for found in axes)
+        return x._replace(shape=shape, strides=strides)
+
+    reads, summed = list(map(aligned, terms.split(","), views)), range(len(output), len(letters))
+    return tape.graph.total(lambda *xs: math.prod(xs), reads, summed, result.dtype)
 
 
 @rule("dot")

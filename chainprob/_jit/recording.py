@@ -192,17 +192,27 @@ def _culprit(error: BaseException) -> Any:
             if not isinstance(owner, Subgraph):
                 return type(patches.node_behind(owner))
         elif isinstance(owner, chainer.Distribution) or hasattr(type(owner), "codomain"):
-            if escapes.is_in(frame, ("chainprob.", "chainer.")) and (found := _method(owner, code)):
+            if escapes.is_in(frame, ("chainprob.", "chainer.")) and (
+                found := _method(owner, frame)
+            ):
                 return found
     return None
 
 
-def _method(owner: Any, code: types.CodeType) -> tuple[type, str] | None:
+def _runs(function: types.FunctionType, frame: types.FrameType) -> bool:
+    """Methods that come from one factory differ only in what they close over."""
+    if function.__code__ is not frame.f_code:
+        return False
+    cells = zip(frame.f_code.co_freevars, function.__closure__ or (), strict=True)
+    return all(frame.f_locals.get(name) is cell.cell_contents for name, cell in cells)
+
+
+def _method(owner: Any, frame: types.FrameType) -> tuple[type, str] | None:
     for base in type(owner).__mro__:
         for name, member in vars(base).items():
             function = member.fget if isinstance(member, property) else member
             while isinstance(function, types.FunctionType) and not name.startswith("_"):
-                if function.__code__ is code and function.__name__ in (name, code.co_name):
+                if _runs(function, frame):
                     return base, name
                 function = getattr(function, "__wrapped__", None)
     return None

@@ -210,6 +210,9 @@ def _along_rows(name: str, graph: Builder, x: View, axes: list[int], dtype: np.d
     return graph.run(program, reads, graph.working_for(x.dtype, [x]), dtype, rows.shape)[0]
 
 
+_largest = functools.partial(_along_rows, "max")
+
+
 def _reduction(reduce: Rule, default_axis: int | None = None) -> Rule:
     def reduced(
         tape: Any,
@@ -219,9 +222,15 @@ def _reduction(reduce: Rule, default_axis: int | None = None) -> Rule:
         dtype: Any = None,
         *,
         keepdims: bool = False,
+        initial: Any = None,
     ) -> View:
+        if initial is not None and reduce is not _largest:
+            raise NotNative
         view = tape.view(x)
-        return reduce(tape.graph, view, axes_of(axis, len(view.shape)), result.dtype)
+        found = reduce(tape.graph, view, axes_of(axis, len(view.shape)), result.dtype)
+        if initial is None:
+            return found
+        return tape.graph.apply(ops.maximum, [found, tape.view(initial)], result.dtype)
 
     return reduced
 
@@ -232,7 +241,7 @@ for _names, _reduce in {
     "all logical_and.reduce": _all,
     "any logical_or.reduce": _any,
     "count_nonzero": _count,
-    "max amax maximum.reduce": functools.partial(_along_rows, "max"),
+    "max amax maximum.reduce": _largest,
     "min amin minimum.reduce": functools.partial(_along_rows, "min"),
     "argmax": functools.partial(_along_rows, "argmax"),
     "argmin": functools.partial(_along_rows, "argmin"),

@@ -144,6 +144,15 @@ class Tape:
             yield
 
     def call(self, name: str, function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
+        if name == "getitem" and self.node and moves.is_mask_for(self, *args):
+            return moves.Selection(args[0].copy(), args[1])
+        if name == "setitem" and moves.is_mask_for(self, *args[:2]):
+            x, mask, value = args
+            if isinstance(value, moves.Selection) or not np.ndim(value):
+                x[...] = np.where(mask, np.asarray(moves.Selection.under(mask, value), x.dtype), x)
+                return None
+        if any(isinstance(x, moves.Selection) for x in args):
+            raise Unrecordable("a shape depends on the data")
         leaves, build = template((args, named), is_traced)
         is_constant = not any(map(varies, leaves))
         numbers, keywords = build(list(map(plain, leaves)))
@@ -165,8 +174,16 @@ class Tape:
         if name in moves.VIEWS and sum(map(varies, leaves)) == 1 and varies(args[0]):
             if (views := self._views_of(args[0], result)) is not None:
                 return views
+        found = self._computed(name, function, args, named, result)
+        # Here a view is a copy, so a write to either would not reach the other.
+        for x in filter(varies, leaves):
+            if type(result) is np.ndarray and np.may_share_memory(result, x._array):
+                x._storage.is_writable = found._storage.is_writable = False
+        return found
+
+    def _computed(self, name: str, function: Any, args: Any, named: Any, result: Any) -> Any:
         if name in RULES and isinstance(result, _NUMBERS) and _accepts(RULES[name], args, named):
-            if not np.size(result) and name != "getitem":
+            if not np.size(result) and name != "getitem":  # a mask may select more next time
                 return self.blank(result)
             with self._natively(name):
                 found = self._wrapped(result, RULES[name](self, np.asarray(result), *args, **named))
@@ -175,7 +192,7 @@ class Tape:
                 return found
         if isinstance(result, str):
             escapes.refuse("a value of the graph is printed", "number")
-        return self.python(self.node or name, function, args, named)
+        return self.python(f"{self.node} {name}".strip(), function, args, named)
 
     def _constant(self, result: Any, leaves: Sequence[Traced]) -> Any:
         if type(result) in (list, tuple):
@@ -265,7 +282,9 @@ class Tape:
             return memory
 
         memory = x._storage.memory
-        new = self.python(self.node or name, written, [Traced(memory, x._storage), *others], {})
+        new = self.python(
+            f"{self.node} {name}".strip(), written, [Traced(memory, x._storage), *others], {}
+        )
         memory[...], x._storage.value = new._array, new._storage.value
 
     def python(

@@ -219,7 +219,7 @@ def inverse(factor: Any) -> Any:
     """The inverse of ``factor factor'``, for a gradient that is that very matrix."""
     if type(factor) is np.ndarray and len(factor) == 1 and factor.size:
         return _blas.inverse(factor)
-    identity = module_of(factor).broadcast_to(identity_like(factor), factor.shape).copy()
+    identity = module_of(factor).zeros(factor.shape, factor.dtype) + identity_like(factor)
     return symmetric_part(gram(transposed(solve(factor, identity))))
 
 
