@@ -1,5 +1,6 @@
-"""Turn a workload into a function that returns its value and gradients, for each contender.
+"""Turn a workload into a function that returns a loss and its gradients, for each contender.
 
+The loss is a negated mean, because an upstream gradient of exactly 1 would spare some of the work.
 On a GPU each such step waits for the device before it returns, so the clock can be read.
 """
 
@@ -38,12 +39,20 @@ def _on_chainer(lib: Any, model: Model, inputs: Inputs, wrt: tuple[str, ...], de
 
     def step() -> tuple[Any, list[Any]]:
         leaves = {name: chainer.Variable(inputs[name]) for name in wrt}
-        value = model(lib, **{**inputs, **leaves})
-        F.sum(value).backward()
+        loss = -F.mean(model(lib, **{**inputs, **leaves}))
+        loss.backward()
         wait_for(device)
-        return value.array, [leaf.grad for leaf in leaves.values()]
+        return loss.array, [leaf.grad for leaf in leaves.values()]
 
     return step
+
+
+def _recorded(model: Model, inputs: Inputs, wrt: tuple[str, ...], device: Any) -> Step:
+    def loss(leaves: list[Any], data: Inputs) -> chainer.Variable:
+        return -F.mean(model(_OURS, **dict(zip(wrt, leaves, strict=True)), **data))
+
+    data = {name: x for name, x in inputs.items() if name not in wrt}
+    return functools.partial(chainprob.jit_value_and_grad(loss), [inputs[k] for k in wrt], data)
 
 
 def _on_torch(
@@ -60,19 +69,18 @@ def _on_torch(
     }
 
     def forward(**named: Any) -> Any:
-        value = model(lib, **named)
-        return value, value.sum()
+        return -model(lib, **named).mean()
 
     if compiled:
         torch.compiler.reset()
         forward = torch.compile(forward)
 
     def step() -> tuple[Any, list[Any]]:
-        value, total = forward(**tensors)
-        gradients = torch.autograd.grad(total, [tensors[name] for name in wrt])
+        loss = forward(**tensors)
+        gradients = torch.autograd.grad(loss, [tensors[name] for name in wrt])
         if place != "cpu":
             torch.cuda.synchronize(place)
-        return value.detach(), list(gradients)
+        return loss.detach(), list(gradients)
 
     return step
 
@@ -91,16 +99,10 @@ def _on_jax(model: Model, inputs: Inputs, wrt: tuple[str, ...], device: Any) -> 
     data = {name: jax.device_put(x, place) for name, x in inputs.items() if name not in wrt}
 
     def forward(leaves: list[Any], data: dict[str, Any]) -> Any:
-        value = model(lib, **dict(zip(wrt, leaves, strict=True)), **data)
-        return value.sum(), value
+        return -model(lib, **dict(zip(wrt, leaves, strict=True)), **data).mean()
 
-    gradient = jax.jit(jax.grad(forward, has_aux=True))
-
-    def step() -> tuple[Any, list[Any]]:
-        gradients, value = jax.block_until_ready(gradient(leaves, data))
-        return value, gradients
-
-    return step
+    value_and_grad = jax.jit(jax.value_and_grad(forward))
+    return lambda: jax.block_until_ready(value_and_grad(leaves, data))
 
 
 class Contender(NamedTuple):
@@ -112,8 +114,9 @@ class Contender(NamedTuple):
         model = workload.models.get(self.library)
         if model is None or (self.unrolls and not workload.compiles):
             return None
-        if self.library == "chainer" and device.xp is not np:
-            return None  # it is no rival, and takes minutes at these sizes
+        # On a GPU the first takes minutes at these sizes, and the second runs eagerly.
+        if (self.library == "chainer" or self.prepare is _recorded) and device.xp is not np:
+            return None
         return self.prepare(model, inputs, workload.wrt, device)
 
 
@@ -122,6 +125,7 @@ _CHAINERS = SimpleNamespace(D=chainer.distributions, kl=chainer.kl_divergence)
 
 CONTENDERS = {
     "chainprob": Contender("chainprob", functools.partial(_on_chainer, _OURS)),
+    "jit": Contender("chainprob", _recorded),
     "Chainer": Contender("chainer", functools.partial(_on_chainer, _CHAINERS)),
     "PyTorch": Contender("torch", functools.partial(_on_torch, compiled=False)),
     "torch.compile": Contender("torch", functools.partial(_on_torch, compiled=True), unrolls=True),

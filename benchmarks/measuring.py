@@ -28,7 +28,8 @@ def check_agreement(workload: Workload, steps: dict[str, Step]) -> None:
     value, gradients = steps["chainprob"]()
     for name, step in steps.items():
         their_value, their_gradients = step()
-        for pair in zip([value, *gradients], [their_value, *their_gradients], strict=True):
+        pairs = list(zip([value, *gradients], [their_value, *their_gradients], strict=True))
+        for pair in pairs[workload.random :]:  # one random number has no standard error
             ours, theirs = (to_host(_some_of(x)) for x in pair)
             error = np.abs(ours - theirs).max() / np.abs(ours).max()
             if workload.random:  # within five standard errors

@@ -1,4 +1,4 @@
-"""Time value plus gradients, from constructor to backward, beside the peers, in float32."""
+"""Time a loss plus its gradients, from constructor to backward, beside the peers, in float32."""
 
 import argparse
 import csv
@@ -19,6 +19,7 @@ from workloads import WORKLOADS, Workload
 from workloads.catalogue import EVERY_FAMILY
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+OURS = ["chainprob", "jit"]
 
 
 class Result(NamedTuple):
@@ -26,16 +27,20 @@ class Result(NamedTuple):
     times: dict[str, float]
     megabytes: float
     bytes_moved: int
-    """The least that separate forward and backward passes must read and write."""
+    """The least that a step must read and write."""
 
     def ratio(self, peers: tuple[str, ...]) -> float | None:
         theirs = [self.times[name] for name in peers if name in self.times]
-        return min(theirs) / self.times["chainprob"] if theirs else None
+        return min(theirs) / self.best if theirs else None
+
+    @property
+    def best(self) -> float:
+        return min(self.times[name] for name in OURS if name in self.times)
 
     def cells(self, names: list[str]) -> list[str]:
         numbers = [self.times.get(name) for name in names]
         numbers += [self.ratio(("PyTorch",)), self.ratio(self.workload.rivals), self.megabytes]
-        numbers += [self.bytes_moved / self.times["chainprob"] / 1e6]
+        numbers += [self.bytes_moved / self.best / 1e6]
         shown = (
             "n/a" if x is None else f"{x:.{3 if x < 0.5 else 2 if x < 10 else 1}f}" for x in numbers
         )
@@ -48,7 +53,7 @@ def measure(workload: Workload, names: list[str], device: Any, scale: int | None
     steps = {name: step for name, step in offered.items() if step}
     check_agreement(workload, steps)
     value, gradients = steps["chainprob"]()
-    moved = sum(x.nbytes for x in [*inputs.values(), value] * 2 + gradients)
+    moved = sum(x.nbytes for x in [*inputs.values(), value, *gradients])
     del value, gradients
     return Result(workload, milliseconds(steps), peak_megabytes(steps["chainprob"], device), moved)
 
@@ -117,7 +122,7 @@ def save(rows: list[list[str]], results: list[Result], notes: list[str], stem: P
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     keys = [workload.key for workload in WORKLOADS + EVERY_FAMILY]
-    peers = list(CONTENDERS)[1:]
+    peers = [name for name in CONTENDERS if name not in OURS]
     parser.add_argument("--device", default="-1", help="a GPU's number, or -1 for the CPU")
     parser.add_argument("--only", nargs="+", choices=keys, metavar="WORKLOAD")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, metavar="PEER")
@@ -136,7 +141,7 @@ def main() -> None:
         show_growth(workloads, device)
         return
 
-    names, results = ["chainprob", *args.peers], []
+    names, results = [*OURS, *args.peers], []
     rows = [["Workload", *names, "vs PyTorch", "vs fastest", "Peak MB", "GB/s"]]
     show(rows[0], rows[0])
     for workload in workloads:

@@ -1,67 +1,90 @@
-"""Time whole training steps at batch 64: one script, on chainprob and on chainer.distributions."""
+"""Time whole training steps and log densities in float32, recorded and eager, beside the peers."""
 
-from collections.abc import Callable
+import argparse
+import csv
+import statistics
+import tempfile
 from typing import Any
 
 import chainer
-import chainer.functions as F
-import chainer.links as L
 import numpy as np
 
-import chainprob
-
 from measuring import milliseconds
+from run import FIGURES, describe, show
+from startup import in_new_process
+from steps.libraries import LIBRARIES, Step
+from steps.models import MODELS, Model
 
-BATCH, PIXELS, LATENT, STATE, ACTIONS = 64, 784, 20, 8, 4
-Loss = Callable[[Any], chainer.Variable]
+PEERS = ["PyTorch", "torch.compile", "JAX"]
+STEPS, LAST = 150, 50
 
-
-def network(inputs: int, hidden: int, outputs: int) -> chainer.Sequential:
-    return chainer.Sequential(L.Linear(inputs, hidden), F.tanh, L.Linear(hidden, outputs))
-
-
-def vae() -> tuple[chainer.Link, Loss]:
-    encoder, decoder = network(PIXELS, 200, 2 * LATENT), network(LATENT, 200, PIXELS)
-    x = (np.random.rand(BATCH, PIXELS) < 0.2).astype(np.float32)
-    zeros = np.zeros((BATCH, LATENT), np.float32)
-
-    def loss(D: Any) -> chainer.Variable:
-        loc, log_scale = F.split_axis(encoder(x), 2, axis=1)
-        q, prior = D.Normal(loc, log_scale=log_scale), D.Normal(zeros, log_scale=zeros)
-        fit = D.Bernoulli(logit=decoder(q.sample())).log_prob(x)
-        return (F.sum(chainer.kl_divergence(q, prior)) - F.sum(fit)) / BATCH
-
-    return chainer.ChainList(encoder, decoder), loss
+FIRST_CALL = """
+import time
+from steps.libraries import LIBRARIES
+from steps.models import MODELS
+start = time.perf_counter()
+LIBRARIES["jit"](next(model for model in MODELS if model.key == "{key}"))()
+print(time.perf_counter() - start)
+"""
 
 
-def policy_gradient() -> tuple[chainer.Link, Loss]:
-    policy = network(STATE, 64, ACTIONS)
-    states = np.random.randn(BATCH, STATE).astype(np.float32)
-    advantages = np.random.randn(BATCH).astype(np.float32)
-
-    def loss(D: Any) -> chainer.Variable:
-        choice = D.Categorical(logit=policy(states))
-        actions = choice.sample().array
-        return -F.mean(choice.log_prob(actions) * advantages + 0.01 * choice.entropy)
-
-    return policy, loss
+def _outcome(model: Model, step: Step) -> np.ndarray:
+    if model.trains:
+        return np.array([float(step()) for _ in range(STEPS)])
+    value, gradients = step()
+    return np.concatenate([np.ravel(x) for _, x in [("", value), *sorted(gradients.items())]])
 
 
-def training_step(task: Callable[[], tuple[chainer.Link, Loss]], D: Any) -> Callable[[], None]:
-    np.random.seed(0)
-    model, loss = task()
-    optimizer = chainer.optimizers.Adam(1e-5).setup(model)
-    return lambda: optimizer.update(loss, D)
+def check_alike(model: Model, steps: dict[str, Step]) -> None:
+    """From one start, the losses must fall together. With draws, only on average."""
+    outcomes = {name: _outcome(model, step) for name, step in steps.items()}
+    ours = outcomes["jit"]
+    scale = np.ptp(ours) if model.trains else np.abs(ours)
+    if model.trains and not ours[-LAST:].mean() < ours[0]:
+        raise SystemExit(f"{model.title}: the loss does not fall")
+    for name, theirs in outcomes.items():
+        error, allowed = np.abs(theirs - ours) / scale, 0.01 if model.trains else 1e-4
+        if model.draws:
+            error = abs(theirs[-LAST:].mean() - ours[-LAST:].mean()) / scale
+        if not np.all(error <= allowed):
+            raise SystemExit(f"{model.title}: jit and {name} disagree by {np.max(error):.2g}")
+
+
+def seconds_until_ready(model: Model) -> list[float]:
+    """Building the step and its first call, in a new process: with no kernels, then with all."""
+    code = FIRST_CALL.format(key=model.key)
+    with tempfile.TemporaryDirectory() as cache:
+        in_new_process("import chainprob._jit, steps.libraries; print(0)", cache)  # for bytecode
+        cold, *warm = (in_new_process(code, cache) for _ in range(4))
+    return [cold, statistics.median(warm)]
 
 
 def main() -> None:
-    print(f"{'Training step, in ms':<22}{'chainprob':>10}{'Chainer':>10}{'ratio':>8}")
-    libraries = {"chainprob": chainprob.distributions, "Chainer": chainer.distributions}
-    for title, task in ("VAE", vae), ("Policy gradient", policy_gradient):
-        ours, theirs = milliseconds(
-            {k: training_step(task, D) for k, D in libraries.items()}
-        ).values()
-        print(f"{title:<22}{ours:>10.2f}{theirs:>10.2f}{theirs / ours:>8.2f}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[model.key for model in MODELS])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, metavar="PEER")
+    args = parser.parse_args()
+    notes, ratios = [describe(chainer.get_device(-1)).split(". A copy")[0] + "."], []
+    print(notes[0], "Times are in microseconds, and a ratio below 1 is a loss.\n", sep="\n")
+    names = ["jit", "eager", *args.peers]
+    rows: list[list[Any]] = [["Step", *names, "vs fastest", "Cold, s", "Warm, s"]]
+    show(rows[0], rows[0])
+    for model in (model for model in MODELS if args.only is None or model.key in args.only):
+        steps = {name: LIBRARIES[name](model) for name in names}
+        check_alike(model, steps)
+        times = milliseconds(steps)
+        ratios.append(min(times[name] for name in names[1:]) / times["jit"])
+        numbers = [f"{1e3 * times[name]:.0f}" for name in names]
+        numbers += [f"{x:.2f}" for x in (ratios[-1], *seconds_until_ready(model))]
+        rows.append([model.title, *numbers])
+        show(rows[-1], rows[0])
+    summary = f"the geometric mean is {statistics.geometric_mean(ratios):.2f}"
+    notes.append(f"Against the fastest peer {summary}, and the lowest ratio {min(ratios):.2f}.")
+    print("", notes[-1], sep="\n")
+    if args.only is None and args.peers == PEERS:
+        with (FIGURES / "steps.csv").open("w", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(rows)
+        (FIGURES / "steps.txt").write_text("\n".join(notes) + "\n")
 
 
 if __name__ == "__main__":

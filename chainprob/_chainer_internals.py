@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import chainer
@@ -119,9 +119,12 @@ def slot_of(x: Variable) -> list[Any]:
     return x._data
 
 
-def set_gradient(x: Variable, array: Any) -> None:
-    """``x.grad = array``, without its checks."""
-    x._grad, x._grad_var, x._grad_valid, x._loss_scale = array, None, True, None
+def set_gradients(variables: Sequence[Variable], arrays: Iterable[Any]) -> None:
+    """``x.grad = array`` for each, without the checks."""
+    for x, array in zip(variables, arrays, strict=False):
+        x._grad = array
+        x._grad_var = x._loss_scale = None
+        x._grad_valid = True
 
 
 def has_plain_gradients(optimizer: Any) -> bool:
@@ -130,15 +133,10 @@ def has_plain_gradients(optimizer: Any) -> bool:
     return is_usual and optimizer._loss_scale is None and vars(optimizer).get("_use_cleargrads", 1)
 
 
-def hooks_of(owner: Any, timing: str) -> Any:
+def hooks_of(owner: Any, timing: str) -> dict[str, Any]:
     """Those of an optimizer or an update rule."""
     hooks = owner._hookable
-    return (hooks._pre_update_hooks if timing == "pre" else hooks._post_update_hooks).values()
-
-
-def has_hooks(rule: chainer.UpdateRule) -> bool:
-    hooks = rule._hookable
-    return bool(hooks._pre_update_hooks or hooks._post_update_hooks)
+    return hooks._pre_update_hooks if timing == "pre" else hooks._post_update_hooks
 
 
 def start_state(rule: chainer.UpdateRule, param: chainer.Parameter) -> None:

@@ -57,7 +57,7 @@ class Noise:
         """The two arrays from which a formula makes a ``Stream``: a key, and the elements."""
         size = math.prod(shape)
         if local.tape:
-            seed = local.tape.generator(self.rng).random(2)
+            seed = local.tape.uniforms(self.rng, 2)
             elements = np.arange(size, dtype=np.float64).reshape(shape)
             return seed[0, ...], np.asarray(elements + np.floor(seed[1] * _FIRST_ELEMENTS))
         if self.xp is np:

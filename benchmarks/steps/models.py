@@ -131,7 +131,7 @@ MODELS = [
     _vae("vae", 64, 64, 128, 8),
     _vae("large_vae", 100, 784, 500, 20),
     Model("ppo", "PPO, Normal policy, batch 64, 17-64-64-6", _ppo_start, _ppo, rate=1e-4),
-    Model("mdn", "Mixture density network, batch 128, 5 components", _mdn_start, _mdn),
+    Model("mdn", "Mixture density net, batch 128, 5 components", _mdn_start, _mdn),
     Model(
         "gamma", "Variational Gamma, 100 rates x 20 counts", _gamma_start, _gamma, True, True, 0.05
     ),

@@ -1,7 +1,7 @@
 """What the benchmark times: the same model, written once for each library.
 
 Each function takes the library's namespace, then the inputs, and returns an array. The harness
-sums it and differentiates by every input in ``wrt``.
+negates its mean, and differentiates by every input in ``wrt``.
 """
 
 from collections.abc import Callable

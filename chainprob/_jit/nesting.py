@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,12 +42,14 @@ def template(value: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Bui
         if is_leaf(item):
             index = len(leaves)
             leaves.append(item)
-            return lambda new: new[index]
+            return operator.itemgetter(index)
         if isinstance(item, tuple | list):
             parts, make = list(map(visit, item)), getattr(kind, "_make", kind)
             return lambda new: make([part(new) for part in parts])
         if isinstance(item, dict):
             named, empty = {key: visit(part) for key, part in item.items()}, item.copy()
+            if kind is dict:
+                return lambda new: {key: part(new) for key, part in named.items()}
             empty.clear()
             return lambda new: _filled(empty.copy(), named, new)
         if not _has_parts(item) or isinstance(item, chainer.Link | type):

@@ -12,9 +12,9 @@ import numpy as np
 from chainer import optimizer_hooks
 from chainer.optimizers import adam, momentum_sgd, rmsprop, sgd
 
-from chainprob._chainer_internals import array_of, has_hooks, hooks_of, start_state
+from chainprob._chainer_internals import array_of, hooks_of, start_state
 from chainprob._jit.builder import FLOAT32, steps
-from chainprob._jit.outside import Watch
+from chainprob._jit.watch import Watch
 from chainprob.kernels import FLOAT64, Expr, Program, buffers, ops
 
 _NORM = 8  # its offset in the scratch memory
@@ -109,45 +109,50 @@ def _suits_kernels(param: chainer.Parameter) -> bool:
     return _is_packed(array, array) and array.size > 0 and array.dtype in (FLOAT32, FLOAT64)
 
 
-def _hyperparameters(rule: Any) -> dict[str, Any]:
-    return rule.hyperparam.get_dict()
-
-
 def _can_fuse(param: chainer.Parameter) -> bool:
     rule = param.update_rule
-    if type(rule) not in _RULES or not rule.enabled or has_hooks(rule) or not _suits_kernels(param):
+    if type(rule) not in _RULES or not rule.enabled or not _suits_kernels(param):
+        return False
+    if hooks_of(rule, "pre") or hooks_of(rule, "post"):
         return False
     start_state(rule, param)
-    names = _method_of(rule, _hyperparameters(rule), 1).state
+    names = _method_of(rule, rule.hyperparam.get_dict(), 1).state
     return all(_is_packed(rule.state.get(name), array_of(param)) for name in names)
 
 
+def _layers(hyper: Any) -> list[dict[str, Any]]:
+    """What ``get_dict`` merges, with the later ones winning."""
+    return [] if hyper is None else [*_layers(hyper.parent), vars(hyper)]
+
+
+_COUNT = operator.attrgetter("t")
+
+
 class FusedUpdate:
-    """``optimizer.update()``, for as long as ``holds``. Rules that have no kernel run themselves.
+    """``optimizer.update()``, for as long as it has ``numbers``. Rules that have no kernel run themselves.
 
     A call's arrays are the stop flag, the numbers, each gradient, and then what is updated.
     """
 
     def __init__(self, optimizer: Any) -> None:
         self.optimizer, self.params = optimizer, list(optimizer.target.params())
-        self._watch = Watch(optimizer.target.links())
         arrays = [id(array_of(param)) for param in self.params]
         is_tied = len(set(arrays)) < len(arrays)  # Chainer updates such an array twice, in turn
         self._is_fused = [not is_tied and _can_fuse(param) for param in self.params]
         self._fused = [p for p, flag in zip(self.params, self._is_fused, strict=True) if flag]
         self._others = [p for p, flag in zip(self.params, self._is_fused, strict=True) if not flag]
         self._rules = [param.update_rule for param in self._fused]
-        self._hooks = list(hooks_of(optimizer, "pre"))
-        self._fuses_hooks = not self._others and all(type(hook) in _HOOKS for hook in self._hooks)
-        self._leaders: list[Any] = []
-        self._methods: list[_Method] = []
+        self._hooks = list(hooks_of(optimizer, "pre").values())
+        self.fuses_hooks = not self._others and all(type(hook) in _HOOKS for hook in self._hooks)
+        self._groups: list[tuple[Any, list[dict[str, Any]], tuple[Any, ...]]] = []
         self._arrays: list[np.ndarray] = []
         self._size = 64
-        batch = self._hook_steps() if self._fuses_hooks else []
-        batch += self._rule_steps(len(self._hooks) * self._fuses_hooks)
+        batch = self._hook_steps() if self.fuses_hooks else []
+        batch += self._rule_steps(len(self._hooks) * self.fuses_hooks)
         scratch = buffers.aligned((self._size,), np.dtype(np.uint8))
         self._run = steps.Batch(batch).on(scratch) if self._fused else None
-        self._facts = self._survey()
+        self._watch, self._counts = self._watched(), list(map(_COUNT, self._rules))
+        self._post_hooks = hooks_of(optimizer, "post")
 
     def _borrow(self, size: int) -> Any:
         self._size += size
@@ -195,46 +200,47 @@ class FusedUpdate:
             source = hyper.parent if len(vars(hyper)) == 1 else hyper
             key = type(rule), id(source), int(rule.t), getattr(rule, "initial_alpha", None)
             if key not in groups:
-                method = _method_of(rule, _hyperparameters(rule), 1)
+                method = _method_of(rule, rule.hyperparam.get_dict(), 1)
                 groups[key] = method, range(count, count + len(method.numbers))
                 count += len(method.numbers)
-                self._leaders.append(rule)
-                self._methods.append(method)
+                self._groups.append((rule, _layers(hyper), method.switches))
             method, numbers = groups[key]
             updated = [self._slot(x) for x in (array, *(rule.state[k] for k in method.state))]
             reads = [*updated, self._whole(2 + index, array), *map(self._number, numbers)]
             batch += self._kernel(method.formula, method.switches, array, reads, updated)
         return batch
 
-    def _survey(self) -> tuple[list[Any], list[Any]]:
-        """The objects that have to stay the same, and the numbers."""
-        objects, numbers, t = [*hooks_of(self.optimizer, "pre")], [], self.optimizer.t
+    def _watched(self) -> Watch:
+        watch, hooks = Watch(), hooks_of(self.optimizer, "pre")
+        watch.add_links(self.optimizer.target.links())
+        watch.add(vars(self.optimizer), "target", "_hookable")
+        watch.add(hooks, *hooks)
+        watch.add_length(hooks)
         for param in self.params:
-            objects += array_of(param), param.update_rule
+            watch.add_array(param)
+            watch.add(vars(param), "update_rule")
+            if param.update_rule is not None:
+                watch.add(vars(param.update_rule), "enabled")
         for rule in self._rules:
-            hyper = rule.hyperparam
-            objects += hyper, *(rule.state or {}).values()
-            numbers += rule.enabled, rule.t - t, len(vars(hyper)), has_hooks(rule)
-        return objects, [*numbers, len(objects)]
-
-    def holds(self) -> bool:
-        objects, numbers = self._survey()
-        is_same = numbers == self._facts[1] and all(map(operator.is_, objects, self._facts[0]))
-        return is_same and self._watch.holds()
+            watch.add(vars(rule), "hyperparam", "_state")
+            watch.add(rule.state, *rule.state)
+            for collection in vars(rule.hyperparam), hooks_of(rule, "pre"), hooks_of(rule, "post"):
+                watch.add_length(collection)
+        return watch
 
     def numbers(self) -> list[float] | None:
-        """For the next step, or None if a hyperparameter has switched a formula."""
-        numbers = [getattr(x, _HOOKS[type(x)]) for x in self._hooks] if self._fuses_hooks else []
-        for rule, before in zip(self._leaders, self._methods, strict=True):
-            method = _method_of(rule, _hyperparameters(rule), rule.t + 1)
-            if method.switches != before.switches:
+        """For the next step, or None if these kernels are no longer the right ones."""
+        if not self._watch.holds() or list(map(_COUNT, self._rules)) != self._counts:
+            return None
+        numbers = []
+        for hook in self._hooks if self.fuses_hooks else ():
+            numbers.append(getattr(hook, _HOOKS[type(hook)]))
+        for rule, layers, switches in self._groups:
+            method = _method_of(rule, functools.reduce(operator.or_, layers), rule.t + 1)
+            if method.switches != switches:
                 return None
             numbers += method.numbers
         return numbers
-
-    @property
-    def needs_python_first(self) -> bool:
-        return not self._fuses_hooks
 
     def __call__(self, numbers: list[float], gradients: Sequence[Any]) -> None:
         """``gradients`` are the arrays that the fused Parameters hold, in order."""
@@ -242,11 +248,12 @@ class FusedUpdate:
         optimizer.t += 1
         for rule in self._rules:
             rule.t += 1
+        self._counts = list(map(_COUNT, self._rules))
         if self._run:
             self._run((steps.Batch.NEVER, np.array(numbers, FLOAT64), *gradients, *self._arrays))
         for param in self._others:
             param.update()
-        if hooks_of(optimizer, "post"):
+        if self._post_hooks:
             optimizer.reallocate_cleared_grads()
             optimizer.call_hooks("post")
 

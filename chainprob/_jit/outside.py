@@ -3,44 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import chainer
 import numpy as np
 
-from chainprob._chainer_internals import array_of, members_of, persistent_names
+from chainprob._chainer_internals import array_of
+from chainprob._jit.watch import Watch
 
 Key = tuple[str, int]
 _ABSENT = object()
-
-
-class Watch:
-    """Notices when a Link gains, loses or swaps a Parameter, a child or a persistent number."""
-
-    def __init__(self, links: Iterable[chainer.Link]) -> None:
-        self._collections: list[Any] = []
-        self._owners: list[Any] = []
-        self._keys: list[Any] = []
-        for link in links:
-            own = vars(link)
-            numbers = [k for k in persistent_names(link) if not isinstance(own[k], np.ndarray)]
-            self._collections += members_of(link)
-            for members in *members_of(link), numbers:
-                is_list = isinstance(members, list) and members is not numbers
-                self._owners += [members if is_list else own] * len(members)
-                self._keys += range(len(members)) if is_list else members
-        self._lengths = list(map(len, self._collections))
-        self._members = list(map(operator.getitem, self._owners, self._keys))
-
-    def holds(self) -> bool:
-        if list(map(len, self._collections)) != self._lengths:
-            return False
-        try:
-            now = list(map(operator.getitem, self._owners, self._keys))
-        except KeyError:
-            return False
-        return all(map(operator.is_, now, self._members))
 
 
 def _index_in(items: list[Any], item: Any) -> int:
@@ -67,7 +40,7 @@ class Outside:
         self._first: dict[int, Any] = {}
         self._attributes: list[tuple[dict[str, Any], str, Any]] = []
         self._indices: dict[int, int] = {}
-        self._checked: list[Any] = []
+        self._checked: tuple[Watch | None, list[Any]] | None = None
 
     def variable(self, x: chainer.Variable) -> Key:
         if id(x) not in self._indices:
@@ -116,25 +89,28 @@ class Outside:
         return arrays + [owner.get(name) for owner, name in self.persistents]
 
     def settle(self) -> None:
-        self._watch = Watch(self.links.values())
+        self._links = Watch()
+        self._links.add_links(self.links.values())
         self._layouts = list(map(_layout, self._arrays()))
 
     def inputs(self) -> list[Any] | None:
         """In the order of ``keys``, or None if they are no longer those that were recorded."""
-        if not self._layouts and not self.links:
-            return self.generators
-        if not self._watch.holds():
+        checked = self._checked
+        if checked and (checked[0] is None or checked[0].holds()):
+            return checked[1]
+        watch, arrays, count = Watch(), self._arrays(), len(self.variables)
+        if not self._links.holds() or list(map(_layout, arrays)) != self._layouts:
             return None
-        arrays, checked = self._arrays(), self._checked
-        if len(arrays) != len(checked) or not all(map(operator.is_, arrays, checked)):
-            if list(map(_layout, arrays)) != self._layouts:
-                return None
-            packed = [np.require(x, requirements="CA") for x in arrays]
-            count = len(self.variables)
-            if not all(map(operator.is_, packed[count:], arrays[count:])):
-                return None
-            arrays = self._checked = packed
-        return arrays + self.generators
+        packed = [np.require(x, requirements="CA") for x in arrays]
+        is_own = list(map(operator.is_, packed, arrays))
+        if all(is_own):  # otherwise the next call needs new copies
+            watch.add_links(self.links.values())
+            for x in self.variables:
+                watch.add_array(x)
+            for owner, name in self.persistents:
+                watch.add(owner, name)
+            self._checked = watch if arrays or self.links else None, packed + self.generators
+        return packed + self.generators if all(is_own[count:]) else None
 
     def state(self, generators: Sequence[Any]) -> list[tuple[Any, Any]]:
         """All that a replay may change, given the Generators among its arguments."""

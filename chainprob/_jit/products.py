@@ -16,7 +16,8 @@ from chainprob._jit.rules import rule
 from chainprob.functions import blas_call
 from chainprob.kernels import FLOAT64, imported
 
-_SMALL = 512  # multiply-adds, for which entering BLAS costs more than the work
+# In multiply-adds. Tiles are wasted on less than the first, and BLAS blocks better past the second.
+_SMALL, _LARGE = 512, 1 << 26
 
 
 def on_each(
@@ -45,15 +46,21 @@ def _product(graph: Builder, a: View, b: View, dtype: np.dtype) -> View:
         a = folded
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (rows, depth), columns, count = a.shape[-2:], b.shape[-1], math.prod(batch)
-    if 1 in (rows, depth, columns) or (count > 1 and rows * depth * columns <= _SMALL):
+    if rows * depth * columns <= _SMALL or depth == 1 or rows * columns == 1:
         left = a.permuted([*range(len(a.shape)), None])
         right = b.permuted([*range(len(b.shape) - 2), None, -2, -1])
         return graph.total(operator.mul, [left, right], [len(batch) + 1], dtype)
-    (a, flag_a, lead_a), (b, flag_b, lead_b) = (
-        _for_blas(graph, graph.reshape(x.broadcast(batch + x.shape[-2:]), (count, *x.shape[-2:])))
-        for x in (a, b)
+    if columns == 1:  # the transpose has the same layout, and fills the lanes
+        a, b = (x.permuted([*range(len(x.shape) - 2), -1, -2]) for x in (b, a))
+        rows, columns = columns, rows
+    a, b = (
+        graph.reshape(x.broadcast(batch + x.shape[-2:]), (count, *x.shape[-2:])) for x in (a, b)
     )
     out = View.new((count, rows, columns), dtype)
+    if rows * depth * columns <= _LARGE:
+        graph.routine(steps.multiply, [a, b, out], [2])
+        return out
+    (a, flag_a, lead_a), (b, flag_b, lead_b) = _for_blas(graph, a), _for_blas(graph, b)
     sizes = flag_b, flag_a, columns, rows, depth
     address, cells = blas_call("gemm", dtype, *sizes, 1.0, b, lead_b, a, lead_a, 0.0, out, columns)
     on_each(graph, address, cells, count, [len(cells) - 2])

@@ -91,7 +91,7 @@ class Recording:
         )
         leaves, self.rebuild = template(run.result, is_result)
         reported, self._rebuild_reports = template(run.reports, is_result)
-        self.count, self._has_reports = len(leaves), bool(run.reports)
+        self.count, self.has_reports = len(leaves), bool(run.reports)
         self._makers = [(i, make) for i, x in enumerate(leaves + reported) if (make := _maker(x))]
         self.results = [[tape.view(chainer.as_array(x)) for x in leaves + reported]]
         self.differentiable = [
@@ -137,7 +137,7 @@ class Recording:
         """The leaves of the result, from the first phase's arrays. This also makes the reports."""
         for index, make in self._makers:
             arrays[index] = make(arrays[index])
-        if self._has_reports:
+        if self.has_reports:
             for values, observer in self._rebuild_reports(arrays[self.count :]):
                 chainer.report(values, observer)
         return arrays

@@ -342,6 +342,19 @@ class Tape:
             escapes.refuse("this draws into an array in place", "write")
         return self.python(f"draw {name}", function, args, named, has_effect=True)
 
+    def uniforms(self, rng: Any, count: int) -> Traced:
+        """``rng.random(count)``, which keys our samplers, with none of ``draw``'s checks."""
+        if rng is np.random:
+            self.outside.uses_global_state = True
+            reads, function = [], lambda: [np.random.random(count)]
+        else:
+            held = self.generator(rng)
+            reads, function = [View.of(held._value, ())], lambda rng: [rng.random(count)]
+        drawn = View.new((count,), kernels.FLOAT64)
+        self.graph.ops.append(Python("draw key", self.graph.phase, reads, [drawn], function, True))
+        with paused():
+            return self._wrapped(_thing(rng).random(count), drawn)
+
     def decide(self, x: Traced) -> bool:
         """Library code branches on ``x``. The recording is for data that go the same way."""
         answer, (summary, parts) = bool(plain(x)), x._summarises or ("", None)

@@ -15,7 +15,7 @@ from chainprob._chainer_internals import (
     converted_batch,
     has_plain_gradients,
     new_variable,
-    set_gradient,
+    set_gradients,
 )
 from chainprob._jit.function import Function, gradients_of_loss, scalar_loss
 from chainprob._jit.optimizers import FusedUpdate
@@ -26,6 +26,13 @@ from chainprob._jit.recording import Run
 def _shares_among_ranks(optimizer: Any) -> bool:
     module = sys.modules.get("chainermn.optimizers")
     return module is not None and type(optimizer) is module._MultiNodeOptimizer
+
+
+def _reached(replay: Replay) -> list[Variable]:
+    """The inputs that have a gradient among the results."""
+    recording = replay.recording
+    inputs = [*replay.arguments.variables.values(), *recording.outside.variables]
+    return [inputs[place] for place in recording.rebuild(replay.results)[-1]]
 
 
 class Update(Recorder):
@@ -39,6 +46,7 @@ class Update(Recorder):
         self._own = optimizer.actual_optimizer if self._is_shared else optimizer
         self._as_node = Function(function)
         self._fused: FusedUpdate | None = None
+        self._route: tuple[Any, Any, list[int] | None] = None, None, None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Update, (self._optimizer, self._function)
@@ -47,7 +55,10 @@ class Update(Recorder):
         return scalar_loss(self._caller, self._function(*args, **named))
 
     def _finish(self, run: Run) -> Any:
-        return run.result.array, gradients_of_loss(run.result, run.differentiable_inputs())
+        """The loss, then the gradients that there are, and last the places of their inputs."""
+        gradients = gradients_of_loss(run.result, run.differentiable_inputs())
+        places = [place for place, gradient in enumerate(gradients) if gradient is not None]
+        return [run.result.array, *(gradients[place] for place in places), places]
 
     def _by_optimizer(self, function: Any, args: Any, named: Any) -> Variable:
         losses = []
@@ -71,46 +82,56 @@ class Update(Recorder):
 
     def _current(self) -> tuple[FusedUpdate, list[float]]:
         fused = self._fused
-        if fused is None or not fused.holds() or (numbers := fused.numbers()) is None:
+        if fused is None or (numbers := fused.numbers()) is None:
             fused = self._fused = FusedUpdate(self._own)
             numbers = fused.numbers()
         assert numbers is not None
         return fused, numbers
 
     def _returned(self, replay: Replay) -> Variable:
-        loss, arrays = super()._returned(replay)
+        recording, arrays = replay.recording, replay.results
+        recording.plan.give_back(replay.frame)
+        if recording.has_reports:
+            recording.finished(arrays)
         fused, numbers = self._current()
-        inputs = [*replay.arguments.variables.values(), *replay.recording.outside.variables]
-        found = dict(zip(map(id, inputs), arrays, strict=True))
-        gradients = [found.pop(id(param), None) for param in fused.params]
-        is_usual = not (found or self._is_shared or fused.needs_python_first)
-        for param, gradient in zip(fused.params, gradients, strict=True):
-            set_gradient(param, gradient)
-            is_usual &= gradient is not None
-        if not is_usual or len(inputs) != len(gradients):
-            self._spread(fused.params, inputs, arrays)
-            self._own.reallocate_cleared_grads()
-            if self._is_shared and not self._averaged():
-                return new_variable(loss, False)
-            if fused.needs_python_first:
+        route = self._route
+        if route[0] is not recording or route[1] is not fused:
+            route = self._route = recording, fused, self._order(replay, fused)
+        if route[2] is not None:
+            gradients = [arrays[index] for index in route[2]]
+            set_gradients(fused.params, gradients)
+            fused(numbers, gradients)
+            return new_variable(arrays[0], False)
+        self._spread(replay, fused.params)
+        self._own.reallocate_cleared_grads()
+        if not self._is_shared or self._averaged():
+            if not fused.fuses_hooks:
                 self._own.call_hooks("pre")
-                fused, numbers = self._current()
-            gradients = fused.packed_gradients()
-        fused(numbers, gradients)
-        return new_variable(loss, False)
+            fused, numbers = self._current()
+            fused(numbers, fused.packed_gradients())
+        return new_variable(arrays[0], False)
+
+    def _order(self, replay: Replay, fused: FusedUpdate) -> list[int] | None:
+        """Where each Parameter's gradient is, if no Python has to come before the update."""
+        if replay.arguments.variables or self._is_shared or not fused.fuses_hooks:
+            return None
+        places = {id(x): index for index, x in enumerate(_reached(replay), 1)}
+        if places.keys() != set(map(id, fused.params)):
+            return None
+        return [places[id(param)] for param in fused.params]
 
     @staticmethod
-    def _spread(params: list[Any], inputs: list[Variable], arrays: list[Any]) -> None:
-        """What ``backward`` does beyond the target: add to other leaves, and go on upstream."""
-        for param in params:
-            set_gradient(param, None)
-        pairs = [
-            (x, new_variable(g, False))
-            for x, g in zip(inputs, arrays, strict=True)
-            if g is not None
-        ]
+    def _spread(replay: Replay, params: list[Any]) -> None:
+        """What ``backward`` does, which adds to leaves beyond the target and goes on upstream."""
+        own, found, others = set(map(id, params)), {}, []
+        for x, array in zip(_reached(replay), replay.results[1:], strict=False):
+            if id(x) in own and id(x) not in found:
+                found[id(x)] = array
+            else:
+                others.append((x, new_variable(array, False)))
+        set_gradients(params, map(found.get, map(id, params)))
         with chainer.force_backprop_mode():
-            chainer.backward([F.identity(x) for x, _ in pairs], [g for _, g in pairs])
+            chainer.backward([F.identity(x) for x, _ in others], [g for _, g in others])
 
     def _averaged(self) -> bool:
         """ChainerMN's first update only sends every rank the same Parameters."""

@@ -18,7 +18,7 @@ from llvmlite import ir
 from chainprob.kernels import _numpy_backend
 from chainprob.kernels._indexed import _llvm as indexed
 from chainprob.kernels._layout import FLOAT64, Shape, contiguous_strides
-from chainprob.kernels._llvm import foreign, launch, machine_code, stopping, threads
+from chainprob.kernels._llvm import foreign, launch, machine_code, product, stopping, threads
 from chainprob.kernels._llvm.builder import (
     DATA,
     I64,
@@ -99,6 +99,16 @@ def on_each(function: int, places: Sequence[Place], count: int) -> Step:
     """As ``foreign.call_on_each``."""
     strides = [place.strides[0] if place.shape else 0 for place in places]
     return Step(foreign.caller_address(len(places)), (function, [*places, *strides], 0, count))
+
+
+def multiply(places: Sequence[Place]) -> Step:
+    """The product of two stacks of matrices, into a third that is contiguous."""
+    left, right, out = places
+    strides = (tuple(stride // out.dtype.itemsize for stride in x.strides) for x in (left, right))
+    sizes = *left.shape, right.shape[2]
+    task = product.Product(out.dtype, *sizes, *strides, product.register_bytes())
+    code = machine_code.address_of(repr(task), functools.partial(product.write, product=task))
+    return Step(code, (list(places),), task.parts)
 
 
 @functools.lru_cache(maxsize=1024)
