@@ -89,7 +89,7 @@ def _again(
     now = outside.state_like(replay.state)
     outside.restore(replay.state)
     try:
-        with configured(recording.config), Collector():
+        with configured(recording.config), Collector(), np.errstate(all="ignore"):
             results, _ = template(function(*args, **named), is_result)
     finally:
         outside.restore(now)

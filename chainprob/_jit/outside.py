@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import chainer
@@ -39,6 +41,8 @@ class Outside:
         """What a node may write to: arrays, and the places of persistent ones."""
         self._first: dict[int, Any] = {}
         self._attributes: list[tuple[dict[str, Any], str, Any]] = []
+        self._sources: dict[Any, bytes] = {}
+        self._disturbed: set[Any] = set()
         self._indices: dict[int, int] = {}
         self._checked: tuple[Watch | None, list[Any]] | None = None
 
@@ -63,6 +67,25 @@ class Outside:
     def note_first_state(self, holder: Any) -> None:
         if id(holder) not in self._first:
             self._first[id(holder)] = holder, _state_of(holder)
+            if holder is np.random or isinstance(holder, np.random.Generator):
+                self._sources[holder] = _fingerprint(holder)
+
+    def _note_disturbed(self) -> None:
+        for source, expected in self._sources.items():
+            if _fingerprint(source) != expected:
+                self._disturbed.add(source)
+
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Around code whose draws a replay will make too."""
+        self._note_disturbed()
+        yield
+        self._sources = {source: _fingerprint(source) for source in self._sources}
+
+    def repeat_draws(self) -> None:
+        """Let the next run take the same path. Draws that went unrecorded will differ, and show."""
+        with self.drawing():
+            restore([self._first[id(x)] for x in self._sources if x not in self._disturbed])
 
     def note_attribute(self, link: chainer.Link, name: str) -> None:
         own = vars(link)
@@ -78,6 +101,7 @@ class Outside:
                 own[name] = before
         restore(list(self._first.values()))
         self._first.clear()
+        self._sources.clear()
 
     def keys(self) -> list[Key]:
         groups = {"variable": self.variables, "persistent": self.persistents}
@@ -126,6 +150,10 @@ def _state_of(holder: Any) -> Any:
     if isinstance(holder, np.random.Generator):
         return holder.bit_generator.state
     return _array_in(holder).copy()
+
+
+def _fingerprint(source: Any) -> bytes:
+    return pickle.dumps(_state_of(source))
 
 
 def _array_in(holder: Any) -> np.ndarray:

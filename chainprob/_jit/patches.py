@@ -23,7 +23,7 @@ from chainprob._chainer_internals import array_of, persistent_names, slot_of
 from chainprob._jit import escapes, subgraph
 from chainprob._jit.nesting import template
 from chainprob._jit.traced import Traced, is_traced, varies
-from chainprob._tracing import Unrecordable, local
+from chainprob._tracing import Unrecordable, local, paused
 from chainprob.kernels import buffers, new_lock
 
 Target = tuple[Any, str]
@@ -106,7 +106,8 @@ def _raw_array(tape: Any, original: Any, x: Variable) -> Any:
 
 
 def _new_variable(tape: Any, original: Any, x: Variable, *args: Any) -> None:
-    original(x, *args)
+    with paused():
+        original(x, *args)
     tape.made[id(slot_of(x))] = slot_of(x)
 
 
@@ -182,6 +183,15 @@ def _conversion(tape: Any, original: Any, *args: Any, **named: Any) -> Any:
     return original(*args, **named)
 
 
+def _take(tape: Any, original: Any, *args: Any, **named: Any) -> Any:
+    """NumPy would ask only the first argument whether it wants to take over."""
+    return (
+        tape.call("take", original, args, named)
+        if any(map(varies, args))
+        else original(*args, **named)
+    )
+
+
 def _creation(tape: Any, original: Any, *args: Any, **named: Any) -> Any:
     """The library may go on to fill a new array with what varies."""
     if original.__name__ == "full" and len(args) > 1 and varies(args[1]):
@@ -220,6 +230,7 @@ _RULES: dict[Target, Callable[..., Any]] = {
     (chainer.Link, "__getattribute__"): _link_attribute,
     (chainer.Link, "__setattr__"): _set_link_attribute,
     (basic_math, "_preprocess_const"): _constant_like,
+    (np, "take"): _take,
     (EmbedIDGrad, "forward"): _embedding_gradient,
     **{
         (np, name): _conversion

@@ -147,7 +147,7 @@ class Plan:
     def _steps(self, op: Op, ending: list[Value]) -> list[Any]:
         """This takes from ``ending`` each value whose memory passes on to its successor."""
         before = []
-        for value in (view.value for view in op.writes):
+        for value in dict.fromkeys(view.value for view in op.writes):
             prior, whole = value.prior, View.of(value, ())
             is_read = any(view.value is prior for view in op.reads)
             if (

@@ -228,6 +228,7 @@ def _attempt(
             # A second run shows what the first kept, and what changes by itself.
             run = _run(function, call, Tape(outside, in_python))
             for _ in range(1, _MOST_RUNS):
+                outside.repeat_draws()
                 first, run = run.tape, _run(function, call, Tape(outside, in_python))
                 if _repeats(first, run.tape):
                     break

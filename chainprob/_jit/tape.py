@@ -303,7 +303,7 @@ class Tape:
             numbers, keywords = build([x if is_own else _read_only(x) for x, is_own in pairs])
             return function(*numbers, **keywords)
 
-        with paused():
+        with paused(), self.outside.drawing() if has_effect else contextlib.nullcontext():
             found, rebuild = template(results_for(list(map(_thing, leaves))), _is_result)
         expected = list(map(_describe, found))
 
@@ -352,7 +352,7 @@ class Tape:
             reads, function = [View.of(held._value, ())], lambda rng: [rng.random(count)]
         drawn = View.new((count,), kernels.FLOAT64)
         self.graph.ops.append(Python("draw key", self.graph.phase, reads, [drawn], function, True))
-        with paused():
+        with paused(), self.outside.drawing():
             return self._wrapped(_thing(rng).random(count), drawn)
 
     def decide(self, x: Traced) -> bool:
@@ -394,18 +394,16 @@ class Tape:
     def _operands(self, arrays: Sequence[Any], written: Sequence[int]) -> Iterator[list[View]]:
         """Contiguous views for a routine, which is run for this call once the block has ended."""
         self.graph.label = self.node or "loop"
-        views = [
-            self.graph.renewed(self._place(x)) if index in written else self.view(x)
-            for index, x in enumerate(arrays)
-        ]
-        if len({arrays[index]._storage for index in written}) < len(written):
-            raise Unrecordable("it writes to two parts of one array")
+        views = [self._place(x) if i in written else self.view(x) for i, x in enumerate(arrays)]
+        renewed = {arrays[i]._storage: self.graph.renewed(views[i]).value for i in written}
+        for index in written:
+            views[index] = views[index]._replace(value=renewed[arrays[index]._storage])
         for index, view in enumerate(views):
             if not view.is_contiguous:  # a constant, whose repeats were left out
                 views[index] = self.graph.constant(plain(arrays[index]), is_dense=True)
         yield views
-        for index in written:
-            arrays[index]._storage.value = views[index].value
+        for storage, value in renewed.items():
+            storage.value = value
 
     def loop(
         self, function: Any, count: int, parts: int, arrays: Any, sizes: Any, **options: bool
