@@ -220,7 +220,7 @@ class Distribution(chainer.Distribution):
         """Index the batch, as NumPy would an array of ``batch_shape``."""
         items = tuple(map(_own_index, index if isinstance(index, tuple) else (index,)))
         try:
-            shape = np.broadcast_to(False, self.batch_shape)[items].shape
+            shape = np.broadcast_to(np.zeros((), bool), self.batch_shape)[items].shape
         except IndexError as error:
             name = type(self).__name__
             raise IndexError(f"{name} has batch shape {self.batch_shape}: {error}") from None

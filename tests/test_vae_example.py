@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from scipy import special
 
-from chainprob.kernels._llvm import launch
+import chainprob
 
 from support import vae_runs
-from support.vae_runs import SNAPSHOT, run, vae
+from support.recorded import in_python
+from support.vae_runs import SNAPSHOT, helper, run, vae
 
 
 def check_results(capsys, folder, margin):
@@ -20,15 +21,17 @@ def check_results(capsys, folder, margin):
     assert (folder / "vae.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_beats_its_baseline_on_the_compiled_kernel(monkeypatch, capsys, tmp_path):
-    shapes, real = [], launch.run
-    monkeypatch.setattr(launch, "run", lambda *args: shapes.append(args[3]) or real(*args))
+def test_beats_its_baseline_with_no_step_left_to_python(monkeypatch, capsys, tmp_path):
+    steps, real = [], chainprob.jit_update
+    monkeypatch.setattr(
+        chainprob, "jit_update", lambda *args: steps.append(real(*args)) or steps[0]
+    )
     run(tmp_path, "--epochs", 8)
     check_results(capsys, tmp_path, 2)
     log = json.loads((tmp_path / "log").read_text())
     assert [entry["epoch"] for entry in log] == list(range(1, 9))
     assert log[0]["validation/main/elbo"] < log[-1]["validation/main/elbo"]
-    assert shapes.count((8, 64, 64)) >= 8 * 23 * 2  # forward and backward, for every batch
+    assert in_python(*steps) == []
 
 
 @pytest.mark.parametrize(("latent", "bound"), [("discrete", "iwae"), ("relaxed", "elbo")])
@@ -48,13 +51,13 @@ def test_on_a_gpu(gpu, capsys, tmp_path):
 def test_the_held_out_bound_of_bits_reaches_the_enumerated_likelihood(monkeypatch, latent):
     monkeypatch.setattr(vae, "BITS", 3)
     np.random.seed(0)
-    model, images = vae.VAE(latent), vae.binary_digits()[1][:2]
+    model, images = vae.VAE(latent), helper.binary_digits()[1][:2]
     codes = np.float32(list(np.ndindex(2, 2, 2)))
     logit = model.decoder_output(np.maximum(model.decoder_hidden(codes).array, 0)).array
     given_code = images @ logit.T - np.logaddexp(0, logit).sum(axis=1)
     exact = np.mean(special.logsumexp(given_code, axis=1) - np.log(8))
-    assert vae.held_out(model, images, "iwae", 5000) == pytest.approx(exact, abs=0.1)
-    assert vae.held_out(model, images, "elbo", 5000) < exact - 0.2
+    assert helper.held_out(model, images, "iwae", 5000) == pytest.approx(exact, abs=0.1)
+    assert helper.held_out(model, images, "elbo", 5000) < exact - 0.2
 
 
 @pytest.mark.exhaustive

@@ -59,7 +59,7 @@ class Arguments:
             kind = type(value)
             if kind is _ndarray:
                 key += value.shape, value.dtype
-                inputs.append(value if value.flags.carray else np.require(value, None, "CA"))
+                inputs.append(value if value.flags.carray else np.require(value, None, ["C", "A"]))
             elif isinstance(value, dict):
                 key.append((kind, *value))
                 self._add(value.values())

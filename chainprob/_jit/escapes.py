@@ -10,7 +10,7 @@ from typing import NoReturn
 from chainprob._tracing import Unrecordable
 
 _PASSED_THROUGH = "chainprob._jit.", "numpy.", "scipy.", "chainer.variable.", "contextlib."
-_LIBRARIES = "chainprob.", "chainer."
+LIBRARIES = "chainprob.", "chainer."
 
 ADVICE = {
     "branch": "Choose with chainer.functions.where or numpy.where, or pass a bool as an argument.",
@@ -43,11 +43,11 @@ def _first_outside(packages: tuple[str, ...]) -> FrameType:
 
 
 def asked_by_library() -> bool:
-    return is_in(_first_outside(_PASSED_THROUGH), _LIBRARIES)
+    return is_in(_first_outside(_PASSED_THROUGH), LIBRARIES)
 
 
 def users_line() -> tuple[str, int]:
-    frame = _first_outside(_PASSED_THROUGH + _LIBRARIES)
+    frame = _first_outside(_PASSED_THROUGH + LIBRARIES)
     return frame.f_code.co_filename, frame.f_lineno
 
 

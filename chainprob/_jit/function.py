@@ -57,7 +57,7 @@ class Jit(QuickNode):
         (phase, is_reached), plan = recording.backward[pattern], recording.plan
         for slot, gradient in zip(plan.input_slots[phase - 1], upstream, strict=True):
             array = array_of(gradient)
-            slots[slot] = array if array.flags.carray else np.require(array, None, "CA")
+            slots[slot] = array if array.flags.carray else np.require(array, None, ["C", "A"])
         layouts = [(array_of(gradient).shape, array_of(gradient).dtype) for gradient in upstream]
         if layouts != recording.upstream_layouts[phase - 1]:
             return None

@@ -130,7 +130,8 @@ class _Group:
 
 def _levels(ops: Sequence[Op]) -> tuple[dict[Op, int], dict[Op, _Group]]:
     """A map joins its first readers if it can. Anything else runs as early as it may."""
-    sources, level = _sources(ops), {}
+    sources = _sources(ops)
+    level: dict[Op, int] = {}
     readers: dict[Op, list[Op]] = collections.defaultdict(list)
     for op in ops:
         level[op] = max((level[x] + (not joins) for x, joins in sources[op].items()), default=0)
@@ -199,7 +200,7 @@ def _joined(group: _Group, order: dict[Op, int], is_stored: set[Value]) -> Map:
 def _leading_python(ops: Sequence[Op]) -> list[Op]:
     """Draws, mostly: what Python can do before any machine code runs."""
     later: set[Value] = set()
-    leading = []
+    leading: list[Op] = []
     for op in ops:
         if isinstance(op, Python):
             if not op.has_effect or not op.label.startswith("draw") or later & set(op.needs):

@@ -129,7 +129,7 @@ _COUNT = operator.attrgetter("t")
 
 
 class FusedUpdate:
-    """``optimizer.update()``, for as long as it has ``numbers``. Rules that have no kernel run themselves.
+    """``optimizer.update()``, while it has ``numbers``. Rules with no kernel run themselves.
 
     A call's arrays are the stop flag, the numbers, each gradient, and then what is updated.
     """

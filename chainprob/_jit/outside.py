@@ -125,7 +125,7 @@ class Outside:
         watch, arrays, count = Watch(), self._arrays(), len(self.variables)
         if not self._links.holds() or list(map(_layout, arrays)) != self._layouts:
             return None
-        packed = [np.require(x, requirements="CA") for x in arrays]
+        packed = [np.require(x, None, ["C", "A"]) for x in arrays]
         is_own = list(map(operator.is_, packed, arrays))
         if all(is_own):  # otherwise the next call needs new copies
             watch.add_links(self.links.values())

@@ -28,19 +28,12 @@ from chainprob.kernels import buffers, new_lock
 
 Target = tuple[Any, str]
 
-_FOLLOWED = (
-    "chainprob.",
-    *(f"chainer.functions.{name}." for name in "activation array evaluation loss math".split()),
-    *(
-        f"chainer.functions.{name}."
-        for name in ("noise", "connection.linear", "connection.embed_id")
-    ),
-)
+_STATELESS = """activation array evaluation loss math noise rnn connection.linear connection.embed_id
+    normalization.l2_normalization normalization.layer_normalization"""
+_FOLLOWED = ("chainprob.", *(f"chainer.functions.{name}." for name in _STATELESS.split()))
 """Nodes from here keep no state between calls, so their NumPy calls say all that they do."""
 
-_MOST_OPS = (
-    2000  # in one node; more come from a loop over the data, which would compile for minutes
-)
+_MOST_OPS = 2000  # in one node; more come from a loop over the data
 _NOT_DRAWS = {"RandomState", "get_state", "get_bit_generator", "set_bit_generator"}
 
 
@@ -160,6 +153,10 @@ def _constant_like(tape: Any, original: Any, x: Any, value: Any) -> Any:
     return np.asarray(value, x.dtype)[()] if is_traced(value) else original(x, value)
 
 
+def _label_of(tape: Any, original: Any, value: Any) -> Any:
+    return "_" if is_traced(value) else original(value)
+
+
 def _embedding_gradient(tape: Any, original: Any, node: Any, inputs: Any) -> Any:
     node.retain_inputs((0,))
     labels, upstream = inputs
@@ -222,6 +219,8 @@ _RULES: dict[Target, Callable[..., Any]] = {
     (Variable, "_init_impl"): _new_variable,
     (Variable, "_set_array"): _refused_outside("this replaces a Parameter's array"),
     (Variable, "_get_grad"): _refused_outside("this reads a gradient from an earlier step"),
+    (Variable, "_set_grad_var_without_check"): _refused_outside("it sets a Parameter's gradient"),
+    (Variable, "_set_grad_without_check"): _refused_outside("it sets a Parameter's gradient"),
     (Variable, "backward"): _backward,
     (chainer, "backward"): _backward,
     (chainer.variable.VariableNode, "retain_data"): _retain_data,
@@ -230,6 +229,7 @@ _RULES: dict[Target, Callable[..., Any]] = {
     (chainer.Link, "__getattribute__"): _link_attribute,
     (chainer.Link, "__setattr__"): _set_link_attribute,
     (basic_math, "_preprocess_const"): _constant_like,
+    (basic_math, "_convert_value_to_string"): _label_of,
     (np, "take"): _take,
     (EmbedIDGrad, "forward"): _embedding_gradient,
     **{

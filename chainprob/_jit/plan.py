@@ -133,7 +133,7 @@ class Plan:
         last |= {value: op for op in scheduled for value in op.needs}
         segments: list[Any] = []
         for is_python, stretch in itertools.groupby(scheduled, lambda op: isinstance(op, Python)):
-            batch = []
+            batch: list[Any] = []
             for op in stretch:
                 touched = dict.fromkeys([*op.needs, *(view.value for view in op.writes)])
                 ending = [value for value in touched if last[value] is op and value not in kept]

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import chainer
@@ -117,7 +117,7 @@ class Recording:
         with chainer.no_backprop_mode():
             upstream = [new_variable(seed, False) for seed in seeds]
             gradients = gradients_of(outputs, run.differentiable_inputs(), upstream)
-        self.upstream.append([seed._storage.value for seed in seeds])
+        self.upstream.append([tape.view(seed).value for seed in seeds])
         self.upstream_layouts.append([(y.shape, y.dtype) for y in outputs])
         self.results.append([tape.view(g.array) for g in gradients if g is not None])
         self.backward[pattern] = phase, [g is not None for g in gradients]
@@ -181,22 +181,19 @@ def _repeats(first: Tape, second: Tape) -> bool:
     return True
 
 
-def _culprit(error: BaseException) -> Any:
-    """The innermost node, or public method of a distribution or transform, that was running."""
+def _culprits(error: BaseException) -> Iterator[Any]:
+    """The nodes, and public methods of distributions or transforms, that ran: innermost first."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
         code = frame.f_code
         owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        if frame.f_code is patches.APPLY:
+        if code is patches.APPLY:
             owner = frame.f_locals["node"]
-        if isinstance(owner, chainer.FunctionNode | chainer.Function):
-            if not isinstance(owner, Subgraph):
-                return type(patches.node_behind(owner))
-        elif isinstance(owner, chainer.Distribution) or hasattr(type(owner), "codomain"):
-            if escapes.is_in(frame, ("chainprob.", "chainer.")) and (
-                found := _method(owner, frame)
-            ):
-                return found
-    return None
+        is_node = isinstance(owner, chainer.FunctionNode | chainer.Function)
+        if is_node and not isinstance(owner, Subgraph):
+            yield type(patches.node_behind(owner))
+        is_ours = isinstance(owner, chainer.Distribution) or hasattr(type(owner), "codomain")
+        if is_ours and escapes.is_in(frame, escapes.LIBRARIES) and (found := _method(owner, frame)):
+            yield found
 
 
 def _runs(function: types.FunctionType, frame: types.FrameType) -> bool:
@@ -255,8 +252,8 @@ def record(
             raise
         except (Unrecordable, Exception) as error:
             # If the function itself is at fault, the eager call will say so.
-            culprit = _culprit(error)
-            if not culprit or culprit in in_python or len(in_python) == _MOST_IN_PYTHON:
+            culprit = next((x for x in _culprits(error) if x not in in_python), None)
+            if not culprit or len(in_python) == _MOST_IN_PYTHON:
                 reason = error if isinstance(error, Unrecordable) else repr(error)
                 raise RunsEagerly(f"part of it cannot be recorded: {reason}") from error
             in_python.add(culprit)

@@ -12,19 +12,21 @@ import numpy as np
 
 from chainprob import kernels
 from chainprob._chainer_internals import setting
-from chainprob._jit import escapes, moves, products
+from chainprob._jit import escapes
 from chainprob._jit.builder import BOOL, Builder, NotNative, interpreted
 from chainprob._jit.graph import OBJECT, Python, Value, View
 from chainprob._jit.nesting import template
 from chainprob._jit.outside import Outside
-from chainprob._jit.rules import RULES
+from chainprob._jit.rules import RULES, moves, products, writes
 from chainprob._jit.traced import (
     Held,
     HeldGenerator,
     Storage,
     Traced,
     as_kind,
+    is_operand,
     is_traced,
+    located,
     plain,
     stale,
     tape_of,
@@ -38,15 +40,6 @@ _OF_LAYOUT = frozenset(
     """shape ndim size result_type can_cast iscomplexobj isrealobj may_share_memory shares_memory
     zeros_like ones_like empty_like full_like""".split()
 )
-_WRITES = frozenset(
-    "setitem copyto fill put putmask place put_along_axis fill_diagonal shuffle".split()
-)
-
-
-def _is_operand(x: Any) -> bool:
-    return type(x) in (Traced, Held, HeldGenerator) or (
-        type(x) is np.ndarray and not x.dtype.hasobject
-    )
 
 
 def _thing(x: Any) -> Any:
@@ -113,7 +106,7 @@ class Tape:
     def view(self, x: Any) -> View:
         if varies(x):
             tape_of(x)
-            return self._located(x, x._storage.value)
+            return located(x, x._storage.value)
         if isinstance(x, list | tuple):
             leaves, build = template(x, is_traced)
             if any(map(varies, leaves)):
@@ -123,12 +116,6 @@ class Tape:
         self.constants.append((escapes.users_line(), zlib.crc32(view.value.constant)))
         return view
 
-    @staticmethod
-    def _located(x: Any, value: Value) -> View:
-        array, width = x._array, x._array.itemsize
-        offset = (array.ctypes.data - x._storage.memory.ctypes.data) // width if array.size else 0
-        return View(value, array.shape, tuple(step // width for step in array.strides), offset)
-
     def _wrapped(self, result: Any, view: View) -> Traced:
         """``result`` is what NumPy found for this call, and ``view`` is that for every call."""
         array = np.array(result, order="C")
@@ -137,7 +124,7 @@ class Tape:
         return Traced(array, Storage(self, array, self.graph.whole(view).value), type(result))
 
     @contextlib.contextmanager
-    def _natively(self, name: str) -> Iterator[None]:
+    def natively(self, name: str) -> Iterator[None]:
         """Goes on after the block, with nothing added, if it turns out not to be native."""
         self.graph.label = self.node or name
         with contextlib.suppress(NotNative), self.graph.undone_on_error():
@@ -156,24 +143,24 @@ class Tape:
         leaves, build = template((args, named), is_traced)
         is_constant = not any(map(varies, leaves))
         numbers, keywords = build(list(map(plain, leaves)))
-        is_sorting = name in ("sort", "partition") and function.__module__ == Traced.__module__
-        writes = name in _WRITES or name.endswith(".at") or is_sorting
         if is_constant or (
             name in _OF_LAYOUT and not any(map(varies, (*args[1:], *named.values())))
         ):
             result = function(*numbers, **keywords)
             return self._constant(result, leaves)
-        if writes or named.get("out") is not None:
-            return self._write(name, function, args, named, lambda: function(*numbers, **keywords))
+        if writes.is_write(name, function, named):
+            return writes.write(
+                self, name, function, args, named, lambda: function(*numbers, **keywords)
+            )
         if name == "broadcast_arrays":
             shape = np.broadcast_shapes(*map(np.shape, numbers))
             return tuple(np.broadcast_to(x, shape) for x in args)
         named = {key: value for key, value in named.items() if key != "out"}
         with np.errstate(all="ignore"):
             result = function(*numbers, **keywords)
-        if name in moves.VIEWS and sum(map(varies, leaves)) == 1 and varies(args[0]):
-            if (views := self._views_of(args[0], result)) is not None:
-                return views
+        may_be_view = name in moves.VIEWS and sum(map(varies, leaves)) == 1 and varies(args[0])
+        if may_be_view and (views := self._views_of(args[0], result)) is not None:
+            return views
         found = self._computed(name, function, args, named, result)
         # Here a view is a copy, so a write to either would not reach the other.
         for x in filter(varies, leaves):
@@ -185,7 +172,7 @@ class Tape:
         if name in RULES and isinstance(result, _NUMBERS) and _accepts(RULES[name], args, named):
             if not np.size(result) and name != "getitem":  # a mask may select more next time
                 return self.blank(result)
-            with self._natively(name):
+            with self.natively(name):
                 found = self._wrapped(result, RULES[name](self, np.asarray(result), *args, **named))
                 if name in ("all", "any") and not found.ndim:
                     found._summarises = name, self.view(args[0])
@@ -218,80 +205,11 @@ class Tape:
             return x
         return Traced(result, x._storage) if np.may_share_memory(result, x._array) else None
 
-    def _place(self, x: Any) -> View:
-        """Where a write to ``x`` goes."""
-        if not is_traced(x) or x._storage is None or not x._storage.is_writable:
-            escapes.refuse("this writes into an array that the function did not make", "write")
-        if x._storage.tape is not self:
-            stale()
-        value = x._storage.value or self.graph.constant(x._storage.memory, is_dense=True).value
-        return self._located(x, value)
-
-    def _assign(self, x: Any, source: Any) -> None:
-        place, view = self._place(x), self.view(source)
-        if not place.size or view == place:
-            return
-        if place.is_whole:
-            value = self.graph.whole(
-                self.graph.cast(view, place.dtype).broadcast(place.shape)
-            ).value
-        else:
-            place = self.graph.renewed(place)
-            self.graph.store(view, place)
-            value = place.value
-        x._storage.value = value
-
-    def _write(
-        self, name: str, function: Any, args: Any, named: Any, perform: Callable[[], Any]
-    ) -> Any:
-        target = named.get("out", args[0])
-        target = target[0] if isinstance(target, tuple) and len(target) == 1 else target
-        place, source = self._place(target), None
-        if "out" in named and "where" not in named:
-            source = self.call(name, function, args, {k: v for k, v in named.items() if k != "out"})
-        elif name in ("copyto", "fill") and "where" not in named:
-            source = args[1]
-        with self._natively(name):
-            if source is not None:
-                self._assign(target, source)
-            elif name == "setitem" and moves.is_basic(args[1]):
-                self._assign(moves.part_of(target, args[1]), args[2])
-            elif name == "add.at" and moves.is_basic(args[1]):
-                part = moves.part_of(target, args[1])
-                self._assign(part, part + args[2])
-            elif name in ("setitem", "add.at"):
-                new = moves.scatter(self, place, *args[1:], adds=name == "add.at")
-                target._storage.value = new.value
-            else:
-                raise NotNative
-            with np.errstate(all="ignore"):
-                perform()
-            return target if "out" in named else None
-        self._write_in_python(name, function, args, named, target)
-        return target if "out" in named else None
-
-    def _write_in_python(self, name: str, function: Any, args: Any, named: Any, x: Any) -> None:
-        place = self._place(x)
-        others, build = template((args, named), _is_operand)
-        at = next(index for index, leaf in enumerate(others) if leaf is x)
-
-        def written(memory: np.ndarray, *operands: Any) -> np.ndarray:
-            memory = memory.copy()
-            numbers, keywords = build([*operands[:at], place.on(memory), *operands[at + 1 :]])
-            function(*numbers, **keywords)
-            return memory
-
-        memory = x._storage.memory
-        new = self.python(
-            f"{self.node} {name}".strip(), written, [Traced(memory, x._storage), *others], {}
-        )
-        memory[...], x._storage.value = new._array, new._storage.value
-
     def python(
         self, label: str, function: Any, args: Any, named: Any, *, has_effect: bool = False
     ) -> Any:
         """Call ``function`` now and in every replay. Its results must keep their shapes."""
-        leaves, build = template((args, named), _is_operand)
+        leaves, build = template((args, named), is_operand)
         if any(isinstance(x, Held) and x._tape is not self for x in leaves):
             stale()
         reads = [View.of(x._value, ()) if isinstance(x, Held) else self.view(x) for x in leaves]
@@ -314,9 +232,9 @@ class Tape:
                 return None
             return [np.array(x, order="C") if isinstance(x, _NUMBERS) else x for x in again]
 
-        writes = [View.new(*(layout or ((), OBJECT))) for layout in expected]
-        self.graph.ops.append(Python(label, self.graph.phase, reads, writes, replay, has_effect))
-        return rebuild(list(map(self._held, found, writes)))
+        made = [View.new(*(layout or ((), OBJECT))) for layout in expected]
+        self.graph.ops.append(Python(label, self.graph.phase, reads, made, replay, has_effect))
+        return rebuild(list(map(self._held, found, made)))
 
     def _persistent(self, x: Any) -> Any:
         """The place of the Link's persistent array that ``x`` is part of, if there is one."""
@@ -344,6 +262,7 @@ class Tape:
 
     def uniforms(self, rng: Any, count: int) -> Traced:
         """``rng.random(count)``, which keys our samplers, with none of ``draw``'s checks."""
+        function: Callable[..., list[Any]]
         if rng is np.random:
             self.outside.uses_global_state = True
             reads, function = [], lambda: [np.random.random(count)]
@@ -358,7 +277,7 @@ class Tape:
     def decide(self, x: Traced) -> bool:
         """Library code branches on ``x``. The recording is for data that go the same way."""
         answer, (summary, parts) = bool(plain(x)), x._summarises or ("", None)
-        with self._natively("check"):
+        with self.natively("check"):
             view = parts if parts and (summary == "all") == answer else self.view(x)
             truths = self.graph.cast(view, BOOL)
             self.graph.require(lambda x: x != 0 if answer else x == 0, [truths])
@@ -380,7 +299,7 @@ class Tape:
             for array in arrays:
                 self.view(array)
             return list(map(self.blank, found))
-        with self._natively("kernel"):
+        with self.natively("kernel"):
             reads, working = list(map(self.view, arrays)), program.working_dtype(dtype)
             views = self.graph.run(program, reads, working, dtype, shape, targets, dtypes)
             return list(map(self._wrapped, found, views))
@@ -394,7 +313,9 @@ class Tape:
     def _operands(self, arrays: Sequence[Any], written: Sequence[int]) -> Iterator[list[View]]:
         """Contiguous views for a routine, which is run for this call once the block has ended."""
         self.graph.label = self.node or "loop"
-        views = [self._place(x) if i in written else self.view(x) for i, x in enumerate(arrays)]
+        views = [
+            writes.place_of(self, x) if i in written else self.view(x) for i, x in enumerate(arrays)
+        ]
         renewed = {arrays[i]._storage: self.graph.renewed(views[i]).value for i in written}
         for index in written:
             views[index] = views[index]._replace(value=renewed[arrays[index]._storage])

@@ -73,7 +73,7 @@ class Traced:
         self._array, self._storage, self._kind = array, storage, kind
         self._summarises: tuple[str, View] | None = None  # as the result of all() or any()
 
-    __class__ = property(lambda self: self._kind)  # type: ignore[assignment]
+    __class__ = property(lambda self: self._kind)
     __hash__ = None  # type: ignore[assignment]
     base = None
     T = property(lambda self: self.transpose())
@@ -165,6 +165,18 @@ def varies(x: Any) -> bool:
 def plain(x: Any) -> Any:
     """What ``x`` stands for, in the call that is being recorded."""
     return as_kind(x._kind, x._array) if type(x) is Traced else x
+
+
+def located(x: Any, value: Value) -> View:
+    array, width = x._array, x._array.itemsize
+    offset = (array.ctypes.data - x._storage.memory.ctypes.data) // width if array.size else 0
+    return View(value, array.shape, tuple(step // width for step in array.strides), offset)
+
+
+def is_operand(x: Any) -> bool:
+    return type(x) in (Traced, Held, HeldGenerator) or (
+        type(x) is np.ndarray and not x.dtype.hasobject
+    )
 
 
 def stale() -> NoReturn:

@@ -57,7 +57,8 @@ def test_arrays_and_floats_are_inputs_and_the_rest_chooses_the_recording():
 
 def test_a_float_argument_keeps_its_digits_and_the_dtype_beside_it():
     def model(x, scale):
-        return D.Normal(x, scale).log_prob(scale * 2) * (1 - scale), F.clip(x, -scale, scale)
+        score = D.Normal(x, scale).log_prob(scale * 2)
+        return score * (1 - scale) - scale, F.clip(x, -scale, scale)
 
     assert in_python(check_like_eager(model, (leaf(X), 0.1), (leaf(X), 0.7))) == []
 

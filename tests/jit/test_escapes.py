@@ -125,7 +125,7 @@ def test_a_kept_value_refuses_to_be_read():
 def test_state_between_calls_is_refused_and_the_link_is_left_alone():
     link, x = L.LSTM(2, 2), np.ones((1, 2), "f")
     with pytest.raises(chainprob.JitError, match="kept from a recorded call"):
-        chainprob.jit(lambda x: link(x))(x)
+        chainprob.jit(link)(x)
     assert link.h is None
 
     def from_the_start(x):

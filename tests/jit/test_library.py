@@ -185,6 +185,10 @@ MODELS = {
     "algebra": _algebra,
     "large factor": _large_factor,
     "einsum": lambda a, b: contraction.einsum("ij,jk->i", a, b, semiring="log"),
+    "Gaussian process": lambda a, b: D.MultivariateNormal(
+        np.zeros(45), F.exp(-(((x := F.tile(F.flatten(a), 5))[:, None] - x) ** 2)) + np.eye(45)
+    ).log_prob(F.tile(F.flatten(b), 5)),
+    "indexed batch": lambda a, b: D.Normal(a, 1)[b.array.argmax(0)].log_prob(b),
     "flatten": lambda a, b: chainprob.flatten({"a": a, "b": [b]})[0],
     "Chainer's own": lambda a, b: chainer.distributions.Gamma(F.exp(a), F.exp(b)).log_prob(
         F.exp(a)

@@ -49,12 +49,9 @@ def with_gradients(function, args, reached=()):
 
 def assert_same(found, expected, tolerance=None):
     """Equal kinds, dtypes, infinities and NaN; finite numbers to rounding of the largest."""
-    for ours, theirs in zip(leaves_of(found), leaves_of(expected), strict=True):
-        assert isinstance(ours, chainer.Variable) == isinstance(theirs, chainer.Variable)
-        if ours is None or theirs is None:
-            assert ours is theirs
-            continue
-        ours, theirs = (np.asarray(chainer.as_array(x)) for x in (ours, theirs))
+    for pair in zip(leaves_of(found), leaves_of(expected), strict=True):
+        assert isinstance(pair[0], chainer.Variable) == isinstance(pair[1], chainer.Variable)
+        ours, theirs = (np.asarray(chainer.as_array(x)) for x in pair)
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype.kind != "f":
             np.testing.assert_array_equal(ours, theirs)

@@ -11,7 +11,7 @@ import numpy as np
 
 from chainprob._random import Noise
 
-from support.vae_runs import run, vae
+from support.vae_runs import helper, run, vae
 
 CASES = [("normal", "elbo", 64), ("normal", "iwae", 7), ("discrete", "iwae", 64)]
 
@@ -32,11 +32,17 @@ def shared_noise(rank, ranks):
 
 def one_step(latent, bound, batch, comm=None):
     """The example's score and gradients after an epoch of one batch."""
-    noise = shared_noise(*((comm.rank, comm.size) if comm else (0, 1)))
+    place = (comm.rank, comm.size) if comm else (0, 1)
     np.random.seed(0)
-    model, images = vae.VAE(latent), vae.binary_digits()[0][:batch]
-    with noise, mock.patch.multiple(vae, BATCH=batch, stream=lambda *_: np.random.default_rng(0)):
-        score = vae.train_epoch(chainer.optimizers.SGD().setup(model), images, bound, 0, comm)
+    model, images = vae.VAE(latent), helper.binary_digits()[0][:batch]
+    optimizer = chainer.optimizers.SGD().setup(model)
+    optimizer = helper.shared(optimizer, comm) if comm else optimizer
+    same_stream = mock.patch.object(
+        helper, "stream", side_effect=lambda *_: np.random.default_rng(0)
+    )
+    with shared_noise(*place), same_stream, mock.patch.object(vae, "BATCH", batch):
+        score = vae.training(optimizer, images, bound, 0, *place)()
+    score = comm.allreduce_obj(score) / comm.size if comm else score
     return {"score": score} | {name: p.grad for name, p in model.namedparams()}
 
 
@@ -44,14 +50,15 @@ def seen_in_two_epochs(comm):
     """The images and the first normal draws of each of the example's steps."""
     seen = []
 
-    class Spy(vae.VAE):
-        def forward(self, x, bound, draws, rng):
-            seen.append((x, rng.standard_normal(10000)))
-            return super().forward(x, bound, draws, rng)
+    def step(x, rng):
+        seen.append((x, rng.standard_normal(10000)))
+        return chainer.Variable(np.zeros(()))
 
-    optimizer = chainer.optimizers.SGD().setup(Spy())
+    optimizer, images = chainer.optimizers.SGD().setup(vae.VAE()), np.eye(64, dtype=np.float32)
+    with mock.patch("chainprob.jit_update", return_value=step):
+        train_epoch = vae.training(optimizer, images, "elbo", 0, comm.rank, comm.size)
     for _ in range(2):
-        vae.train_epoch(optimizer, np.eye(64, dtype=np.float32), "elbo", 0, comm)
+        train_epoch()
     return seen
 
 

@@ -21,6 +21,7 @@ def _import_example():
 
 
 vae = _import_example()
+helper = vae._vae_run
 
 
 def run(folder, *flags):

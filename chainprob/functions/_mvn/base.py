@@ -66,7 +66,7 @@ def squared_norms(rows: Any) -> Any:
 
 def as_one_number(weight: Any) -> float | None:
     """The value of the stride-0 array that a sum hands down, if this is one."""
-    if isinstance(weight, np.ndarray) and weight.size and not any(weight.strides):
+    if type(weight) is np.ndarray and weight.size and not any(weight.strides):
         return float(weight.flat[0])
     return None
 

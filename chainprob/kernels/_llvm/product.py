@@ -27,7 +27,7 @@ class Product(NamedTuple):
     """A stack of contiguous results. Each operand has strides, in elements, for its three axes."""
 
     dtype: np.dtype
-    count: int
+    members: int
     rows: int
     depth: int
     columns: int
@@ -42,7 +42,7 @@ class Product(NamedTuple):
     @property
     def parts(self) -> int:
         """Each is a run of panels."""
-        work = self.count * self.rows * self.depth * self.columns // _PART_WORK
+        work = self.members * self.rows * self.depth * self.columns // _PART_WORK
         wanted = min(work, 16, -(-self.columns // (2 * self.lanes)))
         return wanted if wanted >= 3 else 1
 
@@ -217,7 +217,7 @@ def write(module: ir.Module, name: str, product: Product) -> None:
     starts = [b.inttoptr(word, writer.scalar.as_pointer()) for word in words]
     depth = -(-p.depth // -(-p.depth // _DEPTH))
     first = p.depth % depth or depth
-    with counting(b, I64(0), I64(p.count)) as member:
+    with counting(b, I64(0), I64(p.members)) as member:
         strides = p.left[0], p.right[0], p.rows * p.columns
         operands = [writer.at(x, (member, n)) for x, n in zip(starts, strides, strict=True)]
         writer.block(operands, part, 0, first, adds=False)

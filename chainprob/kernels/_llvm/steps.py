@@ -104,9 +104,9 @@ def on_each(function: int, places: Sequence[Place], count: int) -> Step:
 def multiply(places: Sequence[Place]) -> Step:
     """The product of two stacks of matrices, into a third that is contiguous."""
     left, right, out = places
-    strides = (tuple(stride // out.dtype.itemsize for stride in x.strides) for x in (left, right))
-    sizes = *left.shape, right.shape[2]
-    task = product.Product(out.dtype, *sizes, *strides, product.register_bytes())
+    first, second = (tuple(n // out.dtype.itemsize for n in x.strides) for x in (left, right))
+    (count, rows, depth), columns, width = left.shape, right.shape[2], product.register_bytes()
+    task = product.Product(out.dtype, count, rows, depth, columns, first, second, width)
     code = machine_code.address_of(repr(task), functools.partial(product.write, product=task))
     return Step(code, (list(places),), task.parts)
 

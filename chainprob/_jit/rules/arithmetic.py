@@ -1,4 +1,4 @@
-"""NumPy's arithmetic as formulas. A rule takes the tape, NumPy's own result, and the arguments."""
+"""Rules for NumPy's elementwise functions and reductions."""
 
 from __future__ import annotations
 
@@ -13,19 +13,9 @@ import numpy as np
 from chainprob import kernels
 from chainprob._jit.builder import BOOL, INT64, Builder, NotNative
 from chainprob._jit.graph import View
+from chainprob._jit.rules.table import RULES, Rule, rule
 from chainprob._jit.traced import plain, varies
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Program, ops, row_max, row_sum
-
-Rule = Callable[..., View]
-RULES: dict[str, Rule] = {}
-
-
-def rule(names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
 
 
 def _log_add(a: Expr, b: Expr) -> Expr:
@@ -226,7 +216,7 @@ def _reduction(reduce: Rule, default_axis: int | None = None) -> Rule:
     ) -> View:
         if initial is not None and reduce is not _largest:
             raise NotNative
-        view = tape.view(x)
+        view = tape.view(x) if dtype is None else tape.graph.cast(tape.view(x), result.dtype)
         found = reduce(tape.graph, view, axes_of(axis, len(view.shape)), result.dtype)
         if initial is None:
             return found
@@ -235,7 +225,7 @@ def _reduction(reduce: Rule, default_axis: int | None = None) -> Rule:
     return reduced
 
 
-for _names, _reduce in {
+_REDUCTIONS: dict[str, Rule] = {
     "sum add.reduce": _sum,
     "mean": _mean,
     "all logical_and.reduce": _all,
@@ -245,7 +235,8 @@ for _names, _reduce in {
     "min amin minimum.reduce": functools.partial(_along_rows, "min"),
     "argmax": functools.partial(_along_rows, "argmax"),
     "argmin": functools.partial(_along_rows, "argmin"),
-}.items():
+}
+for _names, _reduce in _REDUCTIONS.items():
     for _name in _names.split():
         RULES[_name] = _reduction(_reduce, 0 if "." in _name else None)
 

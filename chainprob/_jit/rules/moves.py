@@ -10,15 +10,15 @@ import numpy as np
 
 from chainprob._jit.builder import INT64, NotNative
 from chainprob._jit.graph import View
-from chainprob._jit.rules import rule
+from chainprob._jit.rules.table import rule
 from chainprob._jit.traced import is_traced, plain, varies
 from chainprob._tracing import Unrecordable
 from chainprob.kernels import FLOAT64, LOADABLE, Expr, Program, ops
 
 VIEWS = frozenset(
     """array asarray asanyarray ascontiguousarray require astype reshape ravel getitem real
-    transpose swapaxes moveaxis rollaxis expand_dims squeeze broadcast_to diagonal flip fliplr flipud
-    split array_split hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d""".split()
+    transpose swapaxes moveaxis rollaxis expand_dims squeeze broadcast_to diagonal flip fliplr
+    flipud split array_split hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d""".split()
 )
 """These may return views of their first argument, whatever numbers it holds."""
 
@@ -126,7 +126,8 @@ def _index_items(tape: Any, key: Any, ndim: int) -> tuple[list[Any], bool]:
 def _offsets(tape: Any, x: View, key: Any) -> tuple[View, int, tuple[int, ...]]:
     """Where each run of elements of ``x[key]`` starts, the length of the runs, and its shape."""
     (items, is_adjacent), axes = _index_items(tape, key, len(x.shape)), iter(range(len(x.shape)))
-    start, indices, plain_axes, before = x.offset, [], [], 0
+    start, indices, before = x.offset, [], 0
+    plain_axes: list[tuple[int, int]] = []
     for item in items:
         axis = None if item is None else next(axes)
         length, stride = (1, 0) if axis is None else (x.shape[axis], x.strides[axis])

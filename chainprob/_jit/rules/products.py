@@ -12,7 +12,7 @@ import numpy as np
 
 from chainprob._jit.builder import FLOAT32, Builder, NotNative, steps
 from chainprob._jit.graph import View
-from chainprob._jit.rules import rule
+from chainprob._jit.rules.table import rule
 from chainprob.functions import blas_call
 from chainprob.kernels import FLOAT64, imported
 
