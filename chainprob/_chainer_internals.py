@@ -1,6 +1,7 @@
 """Every use of Chainer's private fields, most of them shorter routes to what its API does."""
 
 import contextlib
+import sys
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import chainer
 import numpy as np
 from chainer import Variable
+from chainer.functions.math import basic_math
 from chainer.variable import VariableNode
 
 from chainprob._tracing import local
@@ -102,6 +104,24 @@ class QuickNode(chainer.FunctionNode):
                 self._retained_output_data = [results[i] for i in self._output_indexes_to_retain]
             self.lazy_grad_sum = setting("lazy_grad_sum")
         return outputs
+
+
+class Private:
+    """The fields that a recording watches, and the functions that it wraps."""
+
+    SLOT, PERSISTENT = "_data", "_persistent"
+    NODE_INPUTS = chainer.function_node, "_extract_apply_in_data"
+    NEW_VARIABLE = Variable, "_init_impl"
+    SET_ARRAY = Variable, "_set_array"
+    GET_GRADIENT = Variable, "_get_grad"
+    SET_GRADIENT = (Variable, "_set_grad_var_without_check"), (Variable, "_set_grad_without_check")
+    CAST_CONSTANT = basic_math, "_preprocess_const"
+    LABEL_CONSTANT = basic_math, "_convert_value_to_string"
+
+
+def shares_among_ranks(optimizer: Any) -> bool:
+    module = sys.modules.get("chainermn.optimizers")
+    return module is not None and type(optimizer) is module._MultiNodeOptimizer
 
 
 def persistent_names(link: chainer.Link) -> set[str]:

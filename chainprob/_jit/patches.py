@@ -16,10 +16,9 @@ import chainer
 import numpy as np
 from chainer import Variable
 from chainer.functions.connection.embed_id import EmbedIDGrad
-from chainer.functions.math import basic_math
 from chainer.functions.util.forget import Forget
 
-from chainprob._chainer_internals import array_of, persistent_names, slot_of
+from chainprob._chainer_internals import Private, array_of, persistent_names, slot_of
 from chainprob._jit import escapes, subgraph
 from chainprob._jit.nesting import template
 from chainprob._jit.traced import Traced, is_traced, varies
@@ -28,8 +27,8 @@ from chainprob.kernels import buffers, new_lock
 
 Target = tuple[Any, str]
 
-_STATELESS = """activation array evaluation loss math noise rnn connection.linear connection.embed_id
-    normalization.l2_normalization normalization.layer_normalization"""
+_STATELESS = """activation array evaluation loss math noise rnn connection.linear
+    connection.embed_id normalization.l2_normalization normalization.layer_normalization"""
 _FOLLOWED = ("chainprob.", *(f"chainer.functions.{name}." for name in _STATELESS.split()))
 """Nodes from here keep no state between calls, so their NumPy calls say all that they do."""
 
@@ -128,7 +127,7 @@ def _initialise(tape: Any, original: Any, *args: Any, **named: Any) -> None:
 
 def _link_attribute(tape: Any, original: Any, link: Any, name: str) -> Any:
     value = original(link, name)
-    if name.startswith("_") or "_persistent" not in (own := original(link, "__dict__")):
+    if name.startswith("_") or Private.PERSISTENT not in (own := original(link, "__dict__")):
         return value
     tape.outside.links[id(link)] = link
     if name in persistent_names(link) and isinstance(value, chainer.get_array_types()):
@@ -141,7 +140,7 @@ def _link_attribute(tape: Any, original: Any, link: Any, name: str) -> Any:
 
 def _set_link_attribute(tape: Any, original: Any, link: Any, name: str, value: Any) -> None:
     own = vars(link)
-    if "_persistent" in own and name in persistent_names(link):
+    if Private.PERSISTENT in own and name in persistent_names(link):
         if own[name] is None:
             raise RunsEagerly("it makes persistent arrays", for_now=True)
         escapes.refuse(f"this replaces the persistent value {name}", "write")
@@ -214,13 +213,12 @@ def _method_in_python(target: Target, tape: Any, original: Any, *args: Any, **na
 
 _RULES: dict[Target, Callable[..., Any]] = {
     (chainer.FunctionNode, "apply"): _apply,
-    (chainer.function_node, "_extract_apply_in_data"): _node_inputs,
+    Private.NODE_INPUTS: _node_inputs,
     (Variable, "raw_array"): _raw_array,
-    (Variable, "_init_impl"): _new_variable,
-    (Variable, "_set_array"): _refused_outside("this replaces a Parameter's array"),
-    (Variable, "_get_grad"): _refused_outside("this reads a gradient from an earlier step"),
-    (Variable, "_set_grad_var_without_check"): _refused_outside("it sets a Parameter's gradient"),
-    (Variable, "_set_grad_without_check"): _refused_outside("it sets a Parameter's gradient"),
+    Private.NEW_VARIABLE: _new_variable,
+    Private.SET_ARRAY: _refused_outside("this replaces a Parameter's array"),
+    Private.GET_GRADIENT: _refused_outside("this reads a gradient from an earlier step"),
+    **dict.fromkeys(Private.SET_GRADIENT, _refused_outside("it sets a Parameter's gradient")),
     (Variable, "backward"): _backward,
     (chainer, "backward"): _backward,
     (chainer.variable.VariableNode, "retain_data"): _retain_data,
@@ -228,8 +226,8 @@ _RULES: dict[Target, Callable[..., Any]] = {
     (chainer.Parameter, "initialize"): _initialise,
     (chainer.Link, "__getattribute__"): _link_attribute,
     (chainer.Link, "__setattr__"): _set_link_attribute,
-    (basic_math, "_preprocess_const"): _constant_like,
-    (basic_math, "_convert_value_to_string"): _label_of,
+    Private.CAST_CONSTANT: _constant_like,
+    Private.LABEL_CONSTANT: _label_of,
     (np, "take"): _take,
     (EmbedIDGrad, "forward"): _embedding_gradient,
     **{

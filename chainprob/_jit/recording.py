@@ -146,7 +146,8 @@ class Recording:
 def _value_of(stand_in: Any) -> Value | None:
     if stand_in is None:
         return None
-    return stand_in._storage.value if type(stand_in) is Traced else stand_in._value
+    storage = stand_in._storage if type(stand_in) is Traced else None
+    return stand_in._value if storage is None else storage.value
 
 
 def _run(function: Any, call: tuple[Any, Any], tape: Tape) -> Run:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,16 +15,12 @@ from chainprob._chainer_internals import (
     has_plain_gradients,
     new_variable,
     set_gradients,
+    shares_among_ranks,
 )
 from chainprob._jit.function import Function, gradients_of_loss, scalar_loss
 from chainprob._jit.optimizers import FusedUpdate
 from chainprob._jit.recorder import Recorder, Replay
 from chainprob._jit.recording import Run
-
-
-def _shares_among_ranks(optimizer: Any) -> bool:
-    module = sys.modules.get("chainermn.optimizers")
-    return module is not None and type(optimizer) is module._MultiNodeOptimizer
 
 
 def _reached(replay: Replay) -> list[Variable]:
@@ -42,7 +37,7 @@ class Update(Recorder):
             raise TypeError(f"jit_update takes an optimizer, not {type_name(type(optimizer))}")
         if getattr(optimizer, "target", None) is None:
             raise ValueError("jit_update: call the optimizer's setup(link) first")
-        self._optimizer, self._is_shared = optimizer, _shares_among_ranks(optimizer)
+        self._optimizer, self._is_shared = optimizer, shares_among_ranks(optimizer)
         self._own = optimizer.actual_optimizer if self._is_shared else optimizer
         self._as_node = Function(function)
         self._fused: FusedUpdate | None = None

@@ -9,7 +9,7 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainprob._chainer_internals import members_of, persistent_names, slot_of
+from chainprob._chainer_internals import Private, members_of, persistent_names, slot_of
 
 
 class Watch:
@@ -33,7 +33,7 @@ class Watch:
         self._lengths.append(len(collection))
 
     def add_array(self, x: chainer.Variable) -> None:
-        self.add(vars(x), "_data")
+        self.add(vars(x), Private.SLOT)
         self.add(slot_of(x), 0)
 
     def add_links(self, links: Iterable[chainer.Link]) -> None:
