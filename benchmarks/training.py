@@ -16,7 +16,7 @@ from steps.libraries import LIBRARIES, Step
 from steps.models import MODELS, Model
 
 PEERS = ["PyTorch", "torch.compile", "JAX"]
-STEPS, LAST = 150, 50
+STEPS, FIRST, LAST = 150, 30, 50
 
 FIRST_CALL = """
 import time
@@ -36,18 +36,21 @@ def _outcome(model: Model, step: Step) -> np.ndarray:
 
 
 def check_alike(model: Model, steps: dict[str, Step]) -> None:
-    """From one start, the losses must fall together. With draws, only on average."""
+    """From one start, the losses must fall together.
+
+    Training magnifies rounding, so late steps agree only on average. With draws, so do all.
+    """
     outcomes = {name: _outcome(model, step) for name, step in steps.items()}
     ours = outcomes["jit"]
-    scale = np.ptp(ours) if model.trains else np.abs(ours)
     if model.trains and not ours[-LAST:].mean() < ours[0]:
         raise SystemExit(f"{model.title}: the loss does not fall")
     for name, theirs in outcomes.items():
-        error, allowed = np.abs(theirs - ours) / scale, 0.01 if model.trains else 1e-4
-        if model.draws:
-            error = abs(theirs[-LAST:].mean() - ours[-LAST:].mean()) / scale
-        if not np.all(error <= allowed):
-            raise SystemExit(f"{model.title}: jit and {name} disagree by {np.max(error):.2g}")
+        errors = (theirs - ours) / (np.ptp(ours) if model.trains else ours)
+        exact = errors[: 0 if model.draws else FIRST if model.trains else None]
+        early = np.abs(exact).max(initial=0)
+        late = abs(errors[-LAST:].mean())
+        if not (early <= (1e-3 if model.trains else 1e-4) and late <= 1e-2):
+            raise SystemExit(f"{model.title}: jit and {name} disagree by {early:.2g}, {late:.2g}")
 
 
 def seconds_until_ready(model: Model) -> list[float]:
