@@ -29,7 +29,7 @@ class Result(NamedTuple):
     bytes_moved: int
     """The least that a step must read and write."""
 
-    def ratio(self, peers: tuple[str, ...]) -> float | None:
+    def ratio(self, peers: tuple[str, ...] = ("PyTorch", "torch.compile", "JAX")) -> float | None:
         theirs = [self.times[name] for name in peers if name in self.times]
         return min(theirs) / self.best if theirs else None
 
@@ -39,7 +39,7 @@ class Result(NamedTuple):
 
     def cells(self, names: list[str]) -> list[str]:
         numbers = [self.times.get(name) for name in names]
-        numbers += [self.ratio(("PyTorch",)), self.ratio(self.workload.rivals), self.megabytes]
+        numbers += [self.ratio(("PyTorch",)), self.ratio(), self.megabytes]
         numbers += [self.bytes_moved / self.best / 1e6]
         shown = (
             "n/a" if x is None else f"{x:.{3 if x < 0.5 else 2 if x < 10 else 1}f}" for x in numbers
@@ -114,7 +114,7 @@ def save(rows: list[list[str]], results: list[Result], notes: list[str], stem: P
     with stem.with_suffix(".csv").open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
     stem.with_suffix(".txt").write_text("\n".join(notes) + "\n")
-    ratios = {r.workload.title: r.ratio(r.workload.rivals) or np.nan for r in results}
+    ratios = {r.workload.title: r.ratio() or np.nan for r in results}
     chart.draw(ratios, notes[0].split(";")[0], stem.with_suffix(".svg"))
     print(f"Wrote {stem}.csv, .txt and .svg")
 
@@ -149,7 +149,7 @@ def main() -> None:
         release_memory(device)
         rows.append(results[-1].cells(names))
         show(rows[-1], rows[0])
-    if ratios := [ratio for r in results if (ratio := r.ratio(r.workload.rivals))]:
+    if ratios := [ratio for r in results if (ratio := r.ratio())]:
         mean, worst = statistics.geometric_mean(ratios), min(ratios)
         summary = f"the geometric mean is {mean:.2f}, and the lowest ratio {worst:.2f}"
         notes.append(f"Against the fastest peer {summary}.")

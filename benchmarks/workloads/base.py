@@ -24,8 +24,6 @@ class Workload:
     """Whether to try torch.compile, which would unroll a loop over time."""
     random: bool = False
     """Whether results are draws, so that only their averages can agree."""
-    rivals: tuple[str, ...] = ("PyTorch", "torch.compile", "JAX")
-    """The peers that it is judged against."""
     gpu_scale: int = 64
     """The size multiplier that fills a GPU."""
     gpu_inputs: Callable[[np.random.Generator, int], dict[str, np.ndarray]] | None = None

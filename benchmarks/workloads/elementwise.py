@@ -66,4 +66,4 @@ WORKLOADS = [
 ]
 
 SMALL = normal_log_prob("small", "Normal log_prob, 256", 256)
-SMALL.rivals, SMALL.gpu_scale = ("PyTorch",), 1
+SMALL.gpu_scale = 1
