@@ -17,10 +17,11 @@ STACKS = {"oldest": (["3.10"], FLOORS), "newest": (["3.15", "3.14", "3.13"], [])
 
 # Each layer and each compiler, without the catalogue's breadth.
 CORE = """
-compat jit kernels links released test_cache.py test_flatten.py test_kl_table.py test_parameters.py
+compat kernels links released test_cache.py test_flatten.py test_kl_table.py test_parameters.py
 test_user_classes.py contraction/test_factor_graph.py distributions/test_bernoulli.py
 distributions/test_categorical.py distributions/test_conformance_objects.py
 distributions/test_hard_cases.py distributions/test_multivariate_normal.py
+jit/test_calls.py jit/test_chainer_functions.py jit/test_escapes.py jit/test_update.py
 """.split()
 
 VERSIONS = "import numpy, sys; print('Python', sys.version.split()[0], 'NumPy', numpy.__version__)"

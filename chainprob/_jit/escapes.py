@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import traceback
 from types import FrameType
 from typing import NoReturn
 
@@ -56,6 +57,17 @@ def error(what: str, advice: str, line: tuple[str, int] | None = None) -> JitErr
     source = linecache.getline(path, number).strip()
     quoted = f"\n    {source}\n" if source else " "
     return JitError(f'File "{path}", line {number}: {what}.{quoted}{ADVICE[advice]}')
+
+
+def with_line(caught: JitError) -> JitError:
+    """Some C code, such as older SciPy's, keeps an error's class and replaces its message."""
+    if str(caught).startswith('File "'):
+        return caught
+    frames = traceback.walk_tb(caught.__traceback__)
+    own = [
+        (f.f_code.co_filename, n) for f, n in frames if not is_in(f, _PASSED_THROUGH + LIBRARIES)
+    ]
+    return error(f"this call cannot be recorded: {caught}", "array", own[-1] if own else None)
 
 
 def refuse(what: str, advice: str) -> NoReturn:

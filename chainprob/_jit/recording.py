@@ -249,8 +249,8 @@ def record(
         try:
             found, run = _attempt(function, call, finish, patterns, in_python)
             break
-        except JitError:
-            raise
+        except JitError as error:
+            raise escapes.with_line(error) from None
         except (Unrecordable, Exception) as error:
             # If the function itself is at fault, the eager call will say so.
             culprit = next((x for x in _culprits(error) if x not in in_python), None)

@@ -48,7 +48,7 @@ NATIVE = {name: lambda a, b, t, name=name: getattr(F, name)(a) for name in UNARY
     "embed_id": lambda a, b, t: (F.embed_id(t, F.tile(a, 3)), F.embed_id(t, b, ignore_label=1)),
     "select_item": lambda a, b, t: F.select_item(a, t),
     "cumsum": lambda a, b, t: (F.cumsum(a, 0), F.cumsum(b)),
-    "normalisations": lambda a, b, t: (F.layer_normalization(a, b[0], b[1]), F.normalize(a)),
+    "layer_normalization": lambda a, b, t: F.layer_normalization(a, b[0], b[1]),
     "lstm": lambda a, b, t: F.lstm(a, F.concat([a, b, b, a])),
     "gaussian": lambda a, b, t: F.gaussian(a, b),
     "forget": lambda a, b, t: F.forget(lambda x: x * x, a).array,
@@ -78,6 +78,7 @@ IN_PYTHON = {
     "pooling": lambda a, b, t: F.max_pooling_2d(a[None, None], 2, return_indices=True),
     "sort": lambda a, b, t: a[np.argsort(b.array[:, 0])] * np.median(b.array),
     "mask": lambda a, b, t: F.sum(a[t > 0]),
+    "normalize": lambda a, b, t: F.normalize(a),  # its backward selects by a mask
     "float16": lambda a, b, t: D.Normal(F.cast(a, "e"), 1).log_prob(F.cast(b, "e") * 2),
     "in place": lambda a, b, t: a * _masked(b.array.copy()),
 }
