@@ -1,7 +1,7 @@
 """Constraints: the sets that parameters and samples must lie in."""
 
 from chainprob.constraints._base import Constraint, Independent
-from chainprob.constraints._matrices import corr_cholesky, lower_cholesky, positive_definite
+from chainprob.constraints._matrices import corr_cholesky, correlation, lower_cholesky, positive_definite
 from chainprob.constraints._scalars import (
     Interval,
     binary,
@@ -19,8 +19,11 @@ from chainprob.constraints._vectors import (
     is_total,
     log_simplex,
     logits,
+    positive_increasing,
     simplex,
     simplex_tolerance,
+    unit_vector,
+    zero_sum,
 )
 
 __all__ = [
@@ -29,6 +32,7 @@ __all__ = [
     "Interval",
     "binary",
     "corr_cholesky",
+    "correlation",
     "count",
     "extended_real",
     "increasing",
@@ -38,7 +42,10 @@ __all__ = [
     "nonnegative",
     "positive",
     "positive_definite",
+    "positive_increasing",
     "real",
     "simplex",
     "unit_interval",
+    "unit_vector",
+    "zero_sum",
 ]

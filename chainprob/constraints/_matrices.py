@@ -18,6 +18,11 @@ def _functions() -> Any:
     return functions
 
 
+def _all_near_one(rows: Any, given: np.dtype) -> Any:
+    rounding = {2: 4e-3, 4: 1e-5 + 5e-7 * math.sqrt(rows.shape[-1])}.get(given.itemsize, 2e-6)
+    return (abs(rows - 1) <= rounding).all(axis=1)
+
+
 class _Square(Constraint):
     event_ndim = 2
 
@@ -45,6 +50,18 @@ class _PositiveDefinite(_Square):
         return "symmetric positive definite matrices"
 
 
+class _Correlation(_PositiveDefinite):
+    def _test(self, stack: Any, given: np.dtype) -> Any:
+        return super()._test(stack, given) & _all_near_one(stack.diagonal(0, 1, 2), given)
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        scale = _functions().algebra.diagonal(value) ** -0.5
+        return super().retract(value) * scale[..., None] * scale[..., None, :]
+
+    def __repr__(self) -> str:
+        return "positive definite correlation matrices"
+
+
 class _LowerCholesky(_Square):
     def _test(self, stack: Any, given: np.dtype) -> Any:
         return _functions().is_triangular(stack, positive=True)
@@ -58,9 +75,8 @@ class _LowerCholesky(_Square):
 
 class _CorrelationCholesky(_LowerCholesky):
     def _test(self, stack: Any, given: np.dtype) -> Any:
-        rounding = {2: 4e-3, 4: 1e-5 + 5e-7 * math.sqrt(stack.shape[-1])}.get(given.itemsize, 2e-6)
-        excess = abs((stack * stack).sum(axis=2, dtype=np.float64) - 1)
-        return super()._test(stack, given) & (excess <= rounding).all(axis=1)
+        squares = (stack * stack).sum(axis=2, dtype=np.float64)
+        return super()._test(stack, given) & _all_near_one(squares, given)
 
     def retract(self, value: chainer.Variable) -> chainer.Variable:
         lower = super().retract(value)
@@ -72,6 +88,8 @@ class _CorrelationCholesky(_LowerCholesky):
 
 positive_definite: Constraint = _PositiveDefinite()
 """Matrices that are symmetric, to within rounding, and have a Cholesky factor."""
+correlation: Constraint = _Correlation()
+"""Those of ``positive_definite`` whose diagonal is 1, to within rounding."""
 lower_cholesky: Constraint = _LowerCholesky()
 """Finite lower triangular matrices with a positive diagonal."""
 corr_cholesky: Constraint = _CorrelationCholesky()

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainprob.constraints._base import Constraint, first_bad_entry
 from chainprob.constraints._scalars import count, real
-from chainprob.kernels import Expr, Program, ops, row_max, row_sum, run
+from chainprob.kernels import Expr, Program, Shape, ops, row_max, row_sum, run
 
 
 def _per_row(program: Program, x: Any) -> Any:
@@ -89,6 +89,56 @@ class _Increasing(Constraint):
         return "finite vectors in strictly increasing order"
 
 
+class _PositiveIncreasing(_Increasing):
+    def holds(self, x: Any) -> Any:
+        return super().holds(x) & (x > 0).all(axis=-1)
+
+    def _fault(self, value: Any) -> str:
+        return first_bad_entry(value, ~(value > 0)) or super()._fault(value)
+
+    def __repr__(self) -> str:
+        return "finite positive vectors in strictly increasing order"
+
+
+class _ZeroSum(Constraint):
+    event_ndim = 1
+    _excess = Program.trace(
+        lambda x: abs(row_sum(x)) / ops.maximum(row_sum(abs(x)), ops.limit("tiny")), 1
+    )
+
+    def holds(self, x: Any) -> Any:
+        return _per_row(self._excess, x) <= simplex_tolerance(x.dtype, x.shape[-1])
+
+    def _fault(self, value: Any) -> str:
+        return f"its sum is {value.sum(dtype=float):.8g}"
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        return value - chainer.functions.mean(value, axis=-1, keepdims=True)
+
+    def __repr__(self) -> str:
+        return "vectors that sum to 0"
+
+
+class _UnitVector(Constraint):
+    event_ndim = 1
+    _excess = Program.trace(lambda x: abs(row_sum(x * x) - 1), 1)
+
+    def holds(self, x: Any) -> Any:
+        return _per_row(self._excess, x) <= simplex_tolerance(x.dtype, x.shape[-1])
+
+    def _fault(self, value: Any) -> str:
+        return f"its length is {np.linalg.norm(value.astype(float)):.8g}"
+
+    def _member(self, event: Shape, place: Any) -> chainer.Variable:
+        return place.put(np.arange(event[-1]) == 0)
+
+    def retract(self, value: chainer.Variable) -> chainer.Variable:
+        return value / chainer.functions.sum(value * value, axis=-1, keepdims=True) ** 0.5
+
+    def __repr__(self) -> str:
+        return "vectors of length 1"
+
+
 def is_total(found: Expr, wanted: Expr) -> Expr:
     """Whether counts have the right sum: exactly, unless their dtype cannot hold all of them."""
     spacing = wanted * ops.limit("eps")
@@ -125,3 +175,9 @@ logits: Constraint = _Logits()
 """Unnormalised log-probability vectors, in which ``-inf`` masks a class."""
 increasing: Constraint = _Increasing()
 """Finite vectors in strictly increasing order."""
+positive_increasing: Constraint = _PositiveIncreasing()
+"""Those of ``increasing`` that are positive."""
+zero_sum: Constraint = _ZeroSum()
+"""Vectors that sum to 0, to within rounding."""
+unit_vector: Constraint = _UnitVector()
+"""Points of the unit sphere, to within rounding."""

@@ -41,6 +41,7 @@ from chainprob.transforms._scalars import (
     open_sigmoid,
 )
 from chainprob.transforms._supports import strictly_within
+from chainprob.transforms._surfaces import Normalize
 from chainprob.transforms._vectors import Ordered, Softmax, StickBreaking
 
 __all__ = [

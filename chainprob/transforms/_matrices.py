@@ -162,11 +162,15 @@ class CorrCholesky(_FromTriangle):
     codomain = constraints.corr_cholesky
     _has_diagonal = False
 
-    def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
+    def _operands(self, x: ArrayLike) -> list[Variable]:
+        """The square of ``x``, the log length left in each row, and the depth below the diagonal."""
         square = unpack_tril(self._read(x), diagonal=False)
         log_length = running_sum(node_for(_log_length_kept).over([square], dtype=FLOAT64))
         index = np.arange(square.shape[-1])
-        operands = square, log_length, Place.of(square).put(index[:, None] - index)
+        return [square, log_length, Place.of(square).put(index[:, None] - index)]
+
+    def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
+        operands = self._operands(x)
         return (
             node_for(_corr_cholesky).over(operands),
             node_for(_corr_cholesky_log_det).over(operands, summed_axes=2),
@@ -177,3 +181,32 @@ class CorrCholesky(_FromTriangle):
         rest = running_sum(node_for(_squared).over([y], dtype=FLOAT64), backwards=True)
         below = [pack_tril(matrix, diagonal=False) for matrix in (y, rest)]
         return node_for(_corr_cholesky_inverse).over(below)
+
+
+@formula
+def _unit_diagonal(y: Expr, depth: Expr) -> Expr:
+    return ops.where(depth == 0, 1, y)
+
+
+@formula(float64=True)
+def _correlation_log_det(x: Expr, log_length: Expr, depth: Expr, rows_below: Expr) -> Expr:
+    squaring = rows_below * log_length
+    return ops.where(depth == 0, squaring, _corr_cholesky_log_det(x, log_length, depth))
+
+
+class Correlation(CorrCholesky):
+    """``L @ L.T`` of that factor. The log-determinant is that of the map to the lower triangle."""
+
+    codomain = constraints.correlation
+
+    def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
+        square, _, depth = operands = self._operands(x)
+        product = gram(transposed(node_for(_corr_cholesky).over(operands)))
+        rows_below = Place.of(square).put(np.arange(square.shape[-1] - 1, -1, -1))
+        return (
+            node_for(_unit_diagonal).over([product, depth]),
+            node_for(_correlation_log_det).over([*operands, rows_below], summed_axes=2),
+        )
+
+    def inverse(self, y: ArrayLike) -> Variable:
+        return super().inverse(cholesky(self._read(y, "y"), validate_args=False))

@@ -19,7 +19,8 @@ from chainprob.transforms._placement import Place
 from chainprob.transforms._registry import transform_to
 
 _SUMMING = tuple(
-    map(type, [constraints.simplex, constraints.log_simplex, constraints.corr_cholesky])
+    type(getattr(constraints, name))
+    for name in "simplex log_simplex zero_sum unit_vector corr_cholesky correlation".split()
 )
 
 

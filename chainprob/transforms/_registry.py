@@ -11,9 +11,10 @@ from chainprob.kernels import INF
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import Compose, Independent
-from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
+from chainprob.transforms._matrices import CorrCholesky, Correlation, LowerCholesky, PositiveDefinite
 from chainprob.transforms._scalars import Exp, IntoInterval, Sigmoid
-from chainprob.transforms._vectors import LogStickBreaking, Ordered, StickBreaking
+from chainprob.transforms._surfaces import Normalize, ZeroSum
+from chainprob.transforms._vectors import LogStickBreaking, Ordered, PositiveOrdered, StickBreaking
 
 
 @functools.singledispatch
@@ -21,7 +22,8 @@ def transform_to(constraint: Constraint) -> Transform:
     """A bijection from unconstrained numbers onto the inside of ``constraint``.
 
     ``inverse`` gives the numbers behind a value, and ``inverse_shape`` their shape. Add a rule for
-    a class of your own with ``@transform_to.register(YourConstraint)``.
+    a class of your own with ``@transform_to.register(YourConstraint)``. The map onto ``unit_vector``
+    alone is no bijection: see :doc:`/transforms`.
 
     Raises:
         ValueError: If the set is discrete.
@@ -67,3 +69,7 @@ transform_to.register(type(constraints.increasing), lambda _: Ordered())
 transform_to.register(type(constraints.lower_cholesky), lambda _: LowerCholesky())
 transform_to.register(type(constraints.corr_cholesky), lambda _: CorrCholesky())
 transform_to.register(type(constraints.positive_definite), lambda _: PositiveDefinite())
+transform_to.register(type(constraints.correlation), lambda _: Correlation())
+transform_to.register(type(constraints.positive_increasing), lambda _: PositiveOrdered())
+transform_to.register(type(constraints.zero_sum), lambda _: ZeroSum())
+transform_to.register(type(constraints.unit_vector), lambda _: Normalize())

@@ -18,8 +18,10 @@ from chainprob.transforms._placement import Place
 real_vector = constraints.Independent(constraints.real, 1)
 open_unit_interval = Interval(0, 1, "neither")
 
-_TRIANGULAR = (type(constraints.corr_cholesky), type(constraints.lower_cholesky))
-_THIN = (type(constraints.simplex), type(constraints.positive_definite), *_TRIANGULAR)
+_THIN = tuple(
+    type(getattr(constraints, name))
+    for name in "simplex zero_sum unit_vector positive_definite lower_cholesky".split()
+)
 
 
 def of_elements(constraint: Constraint) -> Constraint:

@@ -26,7 +26,7 @@ from chainprob.transforms._compose import zero_log_det
 from chainprob.transforms._intervals import positive_exp
 from chainprob.transforms._placement import Place
 from chainprob.transforms._points import Point, Shares, precise_exp
-from chainprob.transforms._supports import real_vector
+from chainprob.transforms._supports import is_thin, real_vector
 
 
 def _running(a: Any, start: int) -> Any:
@@ -80,8 +80,9 @@ class _OfVectors(Transform):
         return (*batch, size - self._added_entries)
 
     def _at_least_one(self, shape: Shape) -> Shape:
-        if not shape[-1] and self.codomain is constraints.simplex:
-            raise ValueError(f"{type(self).__name__}: shape {tuple(shape)} has no classes")
+        if not shape[-1] and is_thin(self.codomain):
+            missing = "classes" if self.codomain is constraints.simplex else "entries"
+            raise ValueError(f"{type(self).__name__}: shape {tuple(shape)} has no {missing}")
         return shape
 
 
@@ -252,10 +253,14 @@ class Ordered(_OfVectors, Saturating):
     """
 
     codomain = constraints.increasing
+    _first = 0  # the entry at position 0 is no gap
+
+    def _positions(self, like: Variable) -> Variable:
+        return counting(like, self._first, self._first + like.shape[-1])
 
     def forward(self, x: ArrayLike) -> Variable:
         x = self._read(x)
-        position = counting(x, 0, x.shape[-1])
+        position = self._positions(x)
         gaps = as_dtype(node_for(_ordered_gap).over([x, position]), FLOAT64)
         with chainer.no_backprop_mode():
             rough = running_sum(gaps, inclusive=True).array
@@ -266,8 +271,15 @@ class Ordered(_OfVectors, Saturating):
     def inverse(self, y: ArrayLike) -> Variable:
         y = self._read(y, "y")
         previous = take(padded(y, at_start=True), slice(None, -1), -1)
-        return node_for(_ordered_inverse).over([y, previous, counting(y, 0, y.shape[-1])])
+        return node_for(_ordered_inverse).over([y, previous, self._positions(y)])
 
     def log_det_jacobian(self, x: ArrayLike) -> Variable:
         x = self._read(x)
-        return node_for(_ordered_log_det).over([x, counting(x, 0, x.shape[-1])], summed_axes=1)
+        return node_for(_ordered_log_det).over([x, self._positions(x)], summed_axes=1)
+
+
+class PositiveOrdered(Ordered):
+    """The running sum of ``exp(x)``."""
+
+    codomain = constraints.positive_increasing
+    _first = 1

@@ -119,6 +119,10 @@ TRANSFORMS = {
     "onto an interval": lambda: T.transform_to(constraints.Interval(np.arange(3.0), 5)),
     "onto a half-line": lambda: T.transform_to(constraints.Interval(2, np.inf)),
     "onto the log-simplex": lambda: T.transform_to(constraints.log_simplex),
+    **{
+        f"onto {name}": lambda name=name: T.transform_to(getattr(constraints, name))
+        for name in ("correlation", "positive_increasing", "zero_sum", "unit_vector")
+    },
     "layer with its context": lambda: moved_on(LINKS["layer with a context"]()).given([0.5]),
 }
 

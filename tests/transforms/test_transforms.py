@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import integrate, linalg, special, stats
 
 import chainprob.distributions as D
 from chainprob import constraints
@@ -49,6 +49,7 @@ class Row(NamedTuple):
         return np.asarray(np.exp(x) if self.positive else x)
 
 
+MIRROR = np.array([1, 1, 1, 3]) / 12**0.5  # it takes the last axis to -(1, 1, 1, 1) / 2
 BETWEEN = constraints.Interval(np.array([1, 1, -np.inf]), np.array([4, np.inf, 2]))
 ROWS = {
     "Affine": Row(T.Affine(1, -2), lambda x: 1 - 2 * x),
@@ -89,6 +90,21 @@ ROWS = {
         T.Independent(T.transform_to(BETWEEN), 1),
         lambda x: np.array([1 + 3 * special.expit(x[0]), 1 + np.exp(x[1]), 2 - np.exp(-x[2])]),
         (3,),
+    ),
+    "positive_increasing": Row(
+        T.transform_to(constraints.positive_increasing), lambda x: np.cumsum(np.exp(x)), (3,)
+    ),
+    "correlation": Row(
+        T.transform_to(constraints.correlation),
+        lambda x: unit_rows(x) @ unit_rows(x).T,
+        (3,),
+        lambda y: y[np.tril_indices(3, -1)],
+    ),
+    "zero_sum": Row(
+        T.transform_to(constraints.zero_sum),
+        lambda x: (np.eye(4) - 2 * np.outer(MIRROR, MIRROR)) @ np.append(x, 0),
+        (3,),
+        lambda y: linalg.helmert(4) @ y,
     ),
     "log_simplex": Row(
         T.transform_to(constraints.log_simplex),
@@ -207,6 +223,47 @@ def test_maps_that_are_not_bijections():
     check_equivalent(softmax.log_det_jacobian(x), np.array(expected), rtol=1e-8)
     check_equivalent(T.Abs().forward_and_log_det(x), (abs(x), np.zeros(3)))
     assert not any(t.bijective for t in (softmax, T.Abs(), T.Compose([T.Abs(), T.Exp()])))
+
+
+@pytest.mark.parametrize(("size", "area"), [(2, 2 * np.pi), (3, 4 * np.pi), (4, 2 * np.pi**2)])
+def test_the_map_onto_the_sphere_weighs_each_ray_as_one(size, area):
+    t = T.transform_to(constraints.unit_vector)
+    direction = stats.uniform_direction(size).rvs(random_state=0)
+    lengths = np.linspace(0.01, 8, 4001)
+    y, log_weight = t.forward_and_log_det(lengths[:, None] * direction)
+    check_equivalent(y, np.tile(direction, (len(lengths), 1)), rtol=1e-14)
+    shells = area * lengths ** (size - 1) * np.exp(log_weight.array)
+    assert integrate.trapezoid(shells, lengths) == pytest.approx(area, 1e-9)
+    check_grads(t.forward_and_log_det, 1.3 * direction, order=2)
+    assert t(np.float32(1e25 * direction)).dtype == np.float32
+    assert constraints.unit_vector.check(t(np.float32(1e25 * direction)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("name", "inside", "outside"),
+    [
+        ("zero_sum", [[0, 0, 0], [1e9, -3e8, -7e8]], [[1e-9, 0, 0], [np.inf, -np.inf, 0]]),
+        ("unit_vector", [[0.6, -0.8], [0, 1]], [[0, 0], [0.6, 0.801], [np.nan, 1]]),
+        ("positive_increasing", [[1e-9, 2]], [[0, 1], [2, 2], [1, np.inf]]),
+        ("correlation", [[[1, -0.9], [-0.9, 1]]], [[[1, 0], [0, 2]], [[1, 2], [2, 1]]]),
+    ],
+)
+def test_what_the_constraints_of_models_hold(name, inside, outside, dtype):
+    constraint = getattr(constraints, name)
+    assert constraint.check(np.array(inside, dtype)).all()
+    assert not constraint.check(np.array(outside, dtype)).any()
+    nudged = np.array(inside[0]) + 0.01 * np.random.default_rng(0).random(np.shape(inside[0]))
+    if name != "positive_increasing":
+        assert constraint.check(constraint.retract(chainer.Variable(nudged)))
+
+
+def test_a_normal_on_the_plane_of_zero_sums():
+    base = D.Independent(D.Normal(np.zeros(2), 2), 1)
+    dist = D.TransformedDistribution(base, T.transform_to(constraints.zero_sum))
+    singular = stats.multivariate_normal(cov=4 * (np.eye(3) - 1 / 3), allow_singular=True)
+    x = np.array([[1, -3, 2], [1, 1, 1.0]])
+    check_equivalent(dist.log_prob(x), singular.logpdf(x), rtol=1e-12)
 
 
 def test_compositions_know_their_sets_and_direction():
