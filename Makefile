@@ -45,6 +45,7 @@ benchmark: .venv/.has-benchmarks ## Time chainprob beside Chainer, PyTorch and N
 ifeq ($(ARGS),)
 	$(TIMED) benchmarks/sweep.py
 	$(TIMED) benchmarks/training.py
+	$(TIMED) benchmarks/posteriors.py
 	$(TIMED) benchmarks/startup.py
 endif
 

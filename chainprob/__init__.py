@@ -13,8 +13,9 @@ from chainprob._flatten import flatten, flatten_func  # noqa: E402
 from chainprob._kl import cross_entropy, kl_divergence, register_kl  # noqa: E402
 
 if TYPE_CHECKING:
-    from chainprob import contraction, estimators, links, optimize
+    from chainprob import contraction, estimators, infer, links, optimize
     from chainprob._jit import JitError, JitUpdater, jit, jit_update, jit_value_and_grad
+    from chainprob._plot import plot
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "flatten",
     "flatten_func",
     "functions",
+    "infer",
     "jit",
     "jit_update",
     "jit_value_and_grad",
@@ -38,6 +40,7 @@ __all__ = [
     "kl_divergence",
     "links",
     "optimize",
+    "plot",
     "register_kl",
     "transforms",
 ]
@@ -45,10 +48,11 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import on first use the modules that the distributions do not need."""
-    if name in ("contraction", "estimators", "links", "optimize", "testing"):
+    if name in ("contraction", "estimators", "infer", "links", "optimize", "testing"):
         return kernels.imported(f"{__name__}.{name}")
     if name in __all__:
-        return getattr(kernels.imported(f"{__name__}._jit"), name)
+        module = "_plot" if name == "plot" else "_jit"
+        return getattr(kernels.imported(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

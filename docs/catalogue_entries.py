@@ -23,7 +23,7 @@ from chainprob.constraints import Constraint
 logger = logging.getLogger(__name__)
 
 PUBLIC_MODULES = """
-constraints contraction distributions estimators functions links optimize testing transforms
+constraints contraction distributions estimators functions infer links optimize testing transforms
 """
 
 # For the families whose docstrings give the density in words.

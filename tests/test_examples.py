@@ -110,6 +110,15 @@ def test_count_regression(run, device):
         results.assert_agree(f"{name} mean", standard_error / 2)
 
 
+@pytest.mark.exhaustive
+def test_hierarchical_regression(run):
+    results = run("hierarchical_regression", chainer.get_device("@numpy"))
+    results.assert_agree("elasticity", 0.03)
+    results.assert_agree("its uncertainty", 0.02)
+    results.assert_agree("noise", 0.01)
+    results.assert_agree("share inside the 90% band", 0.05)
+
+
 @on_real_devices
 @pytest.mark.exhaustive
 def test_flow(run, device):

@@ -278,3 +278,47 @@ def test_a_float32_prior_beside_a_float64_term_names_the_setting():
         minimize(loss, np.zeros(1))
     with chainer.using_config("dtype", np.float64):
         assert minimize(loss, np.zeros(1)).x == pytest.approx([1])
+
+
+def rosenbrock(p, steepness):
+    return F.sum(steepness * (p["x"][1:] - p["x"][:-1] ** 2) ** 2 + (1 - p["x"][:-1]) ** 2)
+
+
+def test_the_hessian():
+    x = np.array([0.3, -1.2, 2])
+    found = chainprob.optimize.hessian(rosenbrock, {"x": x, "y": np.ones(1)}, 100)
+    np.testing.assert_allclose(found, np.pad(scipy.optimize.rosen_hess(x), (0, 1)), rtol=1e-13)
+    link, data = chainer.links.Linear(2, 1), np.float32([[1, 2], [3, 5]])
+    design = np.column_stack([data, np.ones(2)])
+    found = chainprob.optimize.hessian(lambda m: F.sum(m(data) ** 2), link)
+    np.testing.assert_allclose(found, 2 * design.T @ design, rtol=1e-6)
+    assert link.W.grad_var is None or np.isnan(link.W.grad).all()
+
+
+@pytest.mark.parametrize("method", ["dogleg", "trust-exact", "trust-ncg", "trust-krylov"])
+def test_methods_that_need_the_hessian_get_it(method):
+    data = np.array([0.01, 0.03, 0.02])
+    fit = minimize(lambda rate: -F.sum(D.Exponential(rate).log_prob(data)), 900.0, method=method)
+    assert fit.success
+    assert fit.x == pytest.approx([50])
+    assert fit.nhev > 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_recorded_objective(dtype):
+    calls = []
+    start = {"x": np.zeros(4, dtype)}
+    fit = minimize(lambda p, *args: calls.append(0) or rosenbrock(p, *args), start, 100, jit=True)
+    assert fit.success
+    np.testing.assert_allclose(fit.x, 1, atol=1e-3 if dtype == "float32" else 1e-7)
+    assert len(calls) <= 4 < 20 < fit.nfev
+
+    with chainer.using_config("dtype", np.dtype(dtype)):
+        link, x = chainer.links.Linear(1, 1, initialW=0), np.arange(3, dtype=dtype)[:, None]
+    calls.clear()
+    fit = minimize(lambda m: calls.append(0) or F.sum((link(x) - 2 * x - 1) ** 2), link, jit=True)
+    np.testing.assert_allclose(fit.x, [2, 1], atol=1e-4)
+    assert len(calls) <= 4 < fit.nfev
+    assert link.W.item() == 0
+    with pytest.raises(chainprob.JitError):
+        minimize(lambda x: x * x.item(), 1.0, jit=True)

@@ -99,8 +99,8 @@ def _again(
 
 
 class Function(Recorder):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, "jit")
+    def __init__(self, function: Callable[..., Any], caller: str = "jit") -> None:
+        super().__init__(function, caller)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -178,8 +178,8 @@ def _as_leaf(value: Any) -> Variable:
 
 
 class ValueAndGrad(Recorder):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, "jit_value_and_grad")
+    def __init__(self, function: Callable[..., Any], caller: str = "jit_value_and_grad") -> None:
+        super().__init__(function, caller)
 
     def _traced(self, params: Any, /, *args: Any, **named: Any) -> Any:
         variables = _mapped(params, _as_leaf, lambda link: link)

@@ -89,6 +89,7 @@ class Plan:
         kept &= {view.value for op in phases[0] for view in op.writes}
         self.phases = [fusion.scheduled(own, kept.union(*owned)) for own in phases]
 
+        self.is_native = not any(isinstance(op, Python) for op in needed)
         by_python = [x.value for op in needed if isinstance(op, Python) for x in op.writes]
         self._slots = {value: slot for slot, value in enumerate(inputs, 1) if value}
         rest = dict.fromkeys(itertools.chain(*later_inputs, *owned, by_python))

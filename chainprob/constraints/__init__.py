@@ -1,7 +1,12 @@
 """Constraints: the sets that parameters and samples must lie in."""
 
 from chainprob.constraints._base import Constraint, Independent
-from chainprob.constraints._matrices import corr_cholesky, correlation, lower_cholesky, positive_definite
+from chainprob.constraints._matrices import (
+    corr_cholesky,
+    correlation,
+    lower_cholesky,
+    positive_definite,
+)
 from chainprob.constraints._scalars import (
     Interval,
     binary,

@@ -11,8 +11,9 @@ from chainprob.distributions._core.fused import (
 )
 from chainprob.distributions._core.parameter_set import ParameterSet, describe_violation
 from chainprob.distributions._core.parametric import Parametric, parameter
+from chainprob.distributions._foreign import adopted
 from chainprob.distributions._kl import cross_family, gaussian, infinite
-from chainprob.distributions._laws.methods import log_interval_prob
+from chainprob.distributions._laws.methods import is_atom, log_interval_prob
 from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.optimize
 
 from chainprob import _nesting
+from chainprob.optimize._hessian import curvature_for
 from chainprob.optimize._newton import Quadratic, gradients_cancel
 from chainprob.optimize._objective import Objective
 from chainprob.optimize._trials import Point, Trials
@@ -27,6 +28,8 @@ def minimize(
     start: Any,
     args: Any = (),
     method: str = "L-BFGS-B",
+    *,
+    jit: bool = False,
     **keywords: Any,
 ) -> Any:
     """Minimises `func` with ``scipy.optimize.minimize`` and its exact gradient.
@@ -39,7 +42,9 @@ def minimize(
         func: As for `value_and_grad`.
         start: The starting point: anything that `chainprob.flatten` takes. It is left unchanged.
         args: More arguments for `func`.
-        method: One of SciPy's methods that use a gradient.
+        method: One of SciPy's methods that use a gradient. Those that need a Hessian get the exact
+            one.
+        jit: Whether to record `func`, under the rules of :doc:`/jit`, with `args` frozen.
         keywords: Passed on to SciPy, such as ``bounds``, ``tol``, ``callback`` and ``options``.
 
     Returns:
@@ -59,6 +64,10 @@ def minimize(
     objective = Objective(func, start)
     args = args if isinstance(args, tuple) else (args,)
     trials = Trials(objective, args, *_box(keywords.get("bounds"), objective.start.size))
+    if jit:
+        objective.record(trials.first.x, args)
+    if keywords.get("hess") is None and keywords.get("hessp") is None:
+        keywords |= curvature_for(method, objective)
     constraints, tol = keywords.get("constraints"), keywords.get("tol")
     result = scipy.optimize.minimize(
         lambda x, *_: trials.for_scipy(x, descends=not constraints),

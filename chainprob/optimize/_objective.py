@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import chainer
@@ -11,6 +13,7 @@ from chainer.utils.type_check import InvalidType
 
 from chainprob import _nesting
 from chainprob._flatten import Layout
+from chainprob._jit import VectorGradient, jit
 
 _MIXED_FLOATS = (
     "A distribution of plain numbers gives results in chainer.config.dtype, which is {}. To work "
@@ -22,6 +25,8 @@ _MIXED_FLOATS = (
 class Objective:
     """Maps a float64 vector to `func`'s value and gradient there."""
 
+    _recorded: VectorGradient | None = None
+
     def __init__(self, func: Callable[..., chainer.Variable], example: Any) -> None:
         leaves, structure = _nesting.split(example, "example")
         self.func, self.layout = func, Layout(leaves, structure)
@@ -32,30 +37,61 @@ class Objective:
         self.eps = max(float(numpy.finfo(slot.dtype).eps) for slot in self.layout.slots)
 
     def __call__(self, x: Any, /, *args: Any, **kwargs: Any) -> tuple[float, numpy.ndarray]:
-        device, structure = self.layout.device, self.layout.structure
-        arrays = self._cut(x)
+        if self._recorded:
+            loss, grad = self._recorded(numpy.array(x, self.layout.whole.dtype))
+            return loss, grad.astype(numpy.float64, copy=False)
+        with self._differentiated(x, args, kwargs) as (loss, grads, _):
+            return float(_nesting.to_host(loss.array).item()), self._joined(grads)
+
+    def hessian_times(self, x: Any, rows: numpy.ndarray, /, *args: Any) -> numpy.ndarray:
+        with self._differentiated(x, args, {}, twice=True) as (_, grads, holders):
+            products = numpy.empty_like(rows)
+            for row, product in zip(rows, products, strict=True):
+                pairs = zip(grads, self._cut(row), strict=True)
+                used = [(g, chainer.Variable(v)) for g, v in pairs if g is not None]
+                outputs, upstream = zip(*used, strict=True)
+                product[:] = self._joined(_nesting.gradients(outputs, list(upstream), holders))
+            return products
+
+    def record(self, x: numpy.ndarray, args: tuple[Any, ...]) -> None:
+        """Replay `func` from now on, with these `args` frozen."""
+        func = self.func
+        if self.layout.structure.owners or self.layout.device.xp is not numpy:
+            recorded = jit(lambda value: func(value, *args))
+            self.func = lambda value, *_: recorded(value)
+            return
+        self._recorded = VectorGradient(lambda v: func(self.layout.unflatten(v), *args), "minimize")
+        if reason := self._recorded.record(x.astype(self.layout.whole.dtype)):
+            warnings.warn(f"minimize: func runs eagerly, because {reason}", RuntimeWarning, 3)
+
+    @contextlib.contextmanager
+    def _differentiated(
+        self, x: Any, args: Any, kwargs: Any, *, twice: bool = False
+    ) -> Iterator[tuple[chainer.Variable, list[Any], Any]]:
+        """The loss, its gradient for each leaf or None, and the Variables that hold the leaves."""
+        structure, arrays = self.layout.structure, self._cut(x)
         variables = [chainer.Variable(array) for array in arrays]
         with (
-            chainer.using_device(device),
+            chainer.using_device(self.layout.device),
             chainer.force_backprop_mode(),
             _nesting.substitute(structure, variables) as (value, holders),
         ):
             loss = self._loss(value, *args, **kwargs)
-            grads = _nesting.gradients([loss], None, holders)
+            grads = _nesting.gradients([loss], None, holders, twice)
             # SciPy would take an all-zero gradient for convergence.
             if all(grad is None for grad in grads):
                 raise ValueError("no gradient reaches func's argument: its result is not connected")
-            parts = [
-                device.xp.zeros_like(array) if grad is None else grad
-                for array, grad in zip(arrays, grads, strict=True)
-            ]
-            for part, array, path in zip(parts, arrays, structure.paths, strict=True):
-                if part.shape != array.shape:
+            for grad, array, path in zip(grads, arrays, structure.paths, strict=True):
+                if grad is not None and grad.shape != array.shape:
                     raise ValueError(
-                        f"{path} has shape {array.shape} but its gradient has shape {part.shape}"
+                        f"{path} has shape {array.shape} but its gradient has shape {grad.shape}"
                     )
             self.eps = max(self.eps, float(numpy.finfo(loss.dtype).eps))
-            return float(_nesting.to_host(loss.array).item()), self._to_scipy(parts)
+            yield loss, grads, holders
+
+    def _joined(self, grads: list[Any]) -> numpy.ndarray:
+        zeros, pairs = self.layout.device.xp.zeros, zip(grads, self.layout.slots, strict=True)
+        return self._to_scipy([zeros(s.shape, s.dtype) if g is None else g for g, s in pairs])
 
     def unflatten(self, x: Any) -> Any:
         return self.layout.structure.rebuild(self._cut(x))

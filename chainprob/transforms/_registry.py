@@ -11,7 +11,12 @@ from chainprob.kernels import INF
 from chainprob.transforms import _supports
 from chainprob.transforms._base import Transform
 from chainprob.transforms._compose import Compose, Independent
-from chainprob.transforms._matrices import CorrCholesky, Correlation, LowerCholesky, PositiveDefinite
+from chainprob.transforms._matrices import (
+    CorrCholesky,
+    Correlation,
+    LowerCholesky,
+    PositiveDefinite,
+)
 from chainprob.transforms._scalars import Exp, IntoInterval, Sigmoid
 from chainprob.transforms._surfaces import Normalize, ZeroSum
 from chainprob.transforms._vectors import LogStickBreaking, Ordered, PositiveOrdered, StickBreaking

@@ -59,6 +59,12 @@ def tail(law: Law, method: str, x: Variable, dtype: np.dtype) -> Variable:
     return finished(law, law.run(ops.exp, value), dtype, 1)
 
 
+def is_atom(d: Any, x: Variable) -> Any:
+    """Where ``log_prob(x)`` is that of a mass. ``x`` has the dtype and device of the draws."""
+    with context_of(x.dtype, _arrays.device_of(x.array), x) as context:
+        return law_of(d, context).score(x).is_mass
+
+
 def log_interval_prob(d: Any, low: ArrayLike, high: ArrayLike) -> Variable:
     owner = f"{type(d).__name__}.log_interval_prob"
     given = {k: _arrays.read(v, f"{owner}: {k}") for k, v in (("low", low), ("high", high))}

@@ -1,0 +1,82 @@
+"""One function's value and gradient at vector after vector, as samplers and optimisers ask."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chainprob._chainer_internals import configured, is_observed, settings
+from chainprob._jit.builder import steps
+from chainprob._jit.escapes import JitError
+from chainprob._jit.function import ValueAndGrad
+from chainprob._jit.patches import RunsEagerly
+from chainprob._jit.recording import Recording, record
+from chainprob.kernels import use_compiled
+
+_MOST_PATHS = 4
+_FIRST_PATIENCE = 50  # eager calls, which take about as long as a recording
+_STOP = steps.Batch.NEVER
+
+
+class VectorGradient:
+    """Any thread may call it, and ``function`` sees the config of the one that made it.
+
+    Such callers stray to many invalid points. So a point that no recording fits runs eagerly, and
+    only a path on which finite results keep coming is recorded.
+    """
+
+    def __init__(self, function: Callable[..., Any], caller: str) -> None:
+        self._inner, self._config = ValueAndGrad(function, caller), settings()
+        self._recordings: list[Recording] = []
+        self._misses, self._patience = 0, _FIRST_PATIENCE
+
+    @property
+    def is_recorded(self) -> bool:
+        return bool(self._recordings)
+
+    def record(self, x: np.ndarray) -> str:
+        """Returns the reason, if the function is at fault for staying eager. May raise JitError."""
+        with configured(self._config):
+            if is_observed() or not use_compiled():
+                return ""
+            try:
+                new = record(self._inner._traced, ((x,), {}), self._inner._finish, [])
+            except RunsEagerly as reason:
+                return "" if reason.is_expected else str(reason)
+        self._recordings = [new, *self._recordings][:_MOST_PATHS]
+        return ""
+
+    def fork(self) -> VectorGradient:
+        """A twin that records further paths by itself, so that no other thread sways its rounding."""
+        return copy.copy(self)
+
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """``x`` is contiguous, and of the shape and dtype that were recorded."""
+        for recording in self._recordings:
+            plan, reached = recording.plan, recording.outside.inputs()
+            if reached is None:
+                continue
+            frame, slots = plan.borrow_frame(), [_STOP, x, *reached, *plan.blanks]
+            if plan.is_native:
+                results = plan.run(frame, 0, slots)
+            else:
+                with configured(self._config), np.errstate(all="ignore"):
+                    results = plan.run(frame, 0, slots)
+            plan.give_back(frame)
+            if results is not None:
+                return results[0].item(), results[1]
+        return self._eagerly(x)
+
+    def _eagerly(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        with configured(self._config), np.errstate(all="ignore"):
+            value, gradient = self._inner._eagerly(x)
+            self._misses += bool(self._recordings and np.isfinite(value))
+            if self._misses == self._patience:
+                self._misses, self._patience = 0, 2 * self._patience
+                with contextlib.suppress(JitError):
+                    self.record(x)
+        return value.item(), gradient
