@@ -1,7 +1,7 @@
 """Sample a hierarchical regression of eleven firms' investment, with NUTS.
 
-Each firm of Grunfeld's panel has its own level and trend. Prints the diagnostics, sets the posterior
-beside statsmodels' mixed model, and saves a picture of the chains, the trends and the fit.
+Each firm of Grunfeld's panel has its own level and trend. Prints the diagnostics, sets the
+posterior beside statsmodels' mixed model, and saves a picture of the chains, trends and fit.
 """
 
 import arviz
@@ -59,7 +59,7 @@ def draw(posterior, means: dict) -> Figure:
 
 
 def main() -> None:
-    args = parse_args(__doc__, draws=1000)
+    args = parse_args(__doc__, draws=2000)
     if args.device.xp is not np:
         raise SystemExit("nuts runs on the CPU only")
     effects = {name: np.zeros(len(FIRMS)) for name in ("level", "trend")}

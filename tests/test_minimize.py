@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from chainer.utils.type_check import InvalidType
 from scipy import stats
 
+import chainprob
 import chainprob.distributions as D
 from chainprob.optimize import minimize
 

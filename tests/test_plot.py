@@ -11,8 +11,7 @@ from scipy import stats
 import chainprob
 import chainprob.distributions as D
 
-from support.cases import example
-from support.families import every_family
+from support.cases import every_family, example
 
 
 def drawn(*args, **named):

@@ -51,7 +51,7 @@ class VectorGradient:
         return ""
 
     def fork(self) -> VectorGradient:
-        """A twin that records further paths by itself, so that no other thread sways its rounding."""
+        """A twin that records further paths by itself, so no other thread sways its rounding."""
         return copy.copy(self)
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -32,12 +32,12 @@ def plot(
     """Draw a distribution, and how it fits ``data``. It needs Matplotlib.
 
     Scalars get their density and point masses, over the data's histogram. Pairs get the contours
-    that hold 50%, 80% and 95%, over the data's points. Where contours would not show, and for larger
-    events, draws stand in.
+    that hold 50%, 80% and 95%, over the data's points. Where contours would not show, and for
+    larger events, draws stand in.
 
     With data, a second panel has the probability integral transform. For a distribution that was
-    not fitted to these data and is right, the curve stays in the band 19 times in 20; a fit makes it
-    stay closer. Pairs are ranked by their density.
+    not fitted to these data and is right, the curve stays in the band 19 times in 20; a fit makes
+    it stay closer. Pairs are ranked by their density.
 
     Args:
         d: Any distribution. A batch is averaged, and each observation is checked against its own

@@ -7,8 +7,10 @@ from typing import Any
 
 import chainer
 import numpy as np
+from chainer.backends import cuda
 
 from chainprob import _arrays
+from chainprob._cache import reachable
 from chainprob._nesting import to_host
 from chainprob.distributions import adopted, is_atom
 from chainprob.kernels import FLOAT64
@@ -27,6 +29,8 @@ class Subject:
         self.members = math.prod(self.batch)
         if not self.members:
             raise ValueError(f"plot: the batch is empty, with shape {self.batch}")
+        with cuda.get_device_from_array(*(chainer.as_array(x) for _, x in reachable(dist))):
+            self._draw_rng = self.dist.xp.random.default_rng(_SEED + 1)
         drawn = self._sample(-(-_DRAWS // self.members))
         self._device = chainer.backend.get_device_from_array(drawn)
         self._dtype = drawn.dtype if drawn.dtype.kind == "f" else FLOAT64
@@ -34,7 +38,7 @@ class Subject:
         self.is_discrete: bool = self.dist.domain.discrete
 
     def _sample(self, count: int) -> Any:
-        return self.dist.sample(count, self.rng).array
+        return self.dist.sample(count, self._draw_rng).array
 
     def _call(self, method: str, x: np.ndarray) -> np.ndarray:
         return to_host(getattr(self.dist, method)(self._device.send(x)).array).astype(FLOAT64)

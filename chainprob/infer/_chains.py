@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import timeit
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -49,12 +51,13 @@ class Chains:
 
         def density(x: np.ndarray) -> tuple[float, np.ndarray]:
             try:
-                return gradient(x)
+                if not self._failures:
+                    return gradient(x)
             except INVALID:
-                return -math.inf, np.zeros_like(x)
-            except Exception as error:
+                pass
+            except Exception as error:  # nutpie would panic, or let the other chains run on
                 self._failures.append(error)
-                raise
+            return -math.inf, np.zeros_like(x)
 
         return density
 
@@ -73,6 +76,7 @@ class Chains:
         density, is_flat = self._density(), np.ones(self._space.start.size, bool)
         for seed in range(20):
             is_flat &= density(self._jittered(seed))[1] == 0
+            self._raise_failure()
             if not is_flat.any():
                 return
         names = listed(map(self._space.name_at, np.flatnonzero(is_flat)))
@@ -86,6 +90,23 @@ class Chains:
         gradient, x = self._gradient.fork(), self._space.start
         quickest = min(timeit.repeat(lambda: gradient(x), number=1, repeat=5))
         return gradient.is_recorded and quickest > _WORTH_A_THREAD
+
+    def _raise_failure(self) -> None:
+        if self._failures:
+            raise self._failures[0]
+
+    def _wait_for(self, sampler: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*[Mm]ore chains")  # than draws, says ArviZ
+            try:
+                while not self._failures:
+                    with contextlib.suppress(TimeoutError):
+                        return sampler.wait(timeout=0.1)
+                sampler.cancel()
+            except KeyboardInterrupt:
+                return sampler.abort()
+            finally:
+                self._raise_failure()
 
     def run(self, chains: int, draws: int, **settings: Any) -> tuple[np.ndarray, Arrays]:
         """The free draws and their statistics, by chain and draw."""
@@ -103,14 +124,10 @@ class Chains:
         cores = min(chains, cpus or 1)
         settings |= {"chains": chains, "draws": draws, "save_warmup": False}
         with needed("threadpoolctl", "nuts").threadpool_limits((cpus or 1) // cores, "blas"):
-            try:
-                trace = nutpie.sample(
-                    compiled, cores=cores if self._is_worth_threads() else 1, **settings
-                )
-            except RuntimeError:
-                if self._failures:
-                    raise self._failures[0] from None
-                raise
+            threads = cores if self._is_worth_threads() else 1
+            trace = self._wait_for(
+                nutpie.sample(compiled, cores=threads, blocking=False, **settings)
+            )
         free = trace.posterior["free"].values
         kept = _finished(np.isfinite(free).all(axis=2).sum(axis=1), chains, draws)
         stats = {new: trace.sample_stats[old].values[kept] for old, new in _STATISTICS.items()}

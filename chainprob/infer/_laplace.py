@@ -167,8 +167,8 @@ def _principal_axes(space: Space, loss: Any, mode: np.ndarray) -> np.ndarray:
     names = listed(map(space.name_at, np.flatnonzero(is_flat)))
     raise ValueError(
         f"laplace: the Hessian is not positive definite at the mode: log_density is flat, or not "
-        f"smooth, in a direction that moves {names}. These may be redundant, or have run to a bound "
-        "or to infinity. Add a prior, or drop one of them"
+        f"smooth, in a direction that moves {names}. These may be redundant, or have run to a "
+        "bound or to infinity. Add a prior, or drop one of them"
     )
 
 

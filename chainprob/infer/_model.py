@@ -86,8 +86,8 @@ class Model:
             raise ValueError(f"{self.caller}: the start is invalid: {error}. {blame}") from error
         if not math.isfinite(value):
             blame = self._blame() or (
-                f"Start {listed(self.space.values)} where every term is finite, and check the data for "
-                "NaN and for values outside the support."
+                f"Start {listed(self.space.values)} where every term is finite, and check the "
+                "data for NaN and for values outside the support."
             )
             raise ValueError(f"{self.caller}: log_density is {value} at the start. {blame}")
         for name, gradient in gradients.items():

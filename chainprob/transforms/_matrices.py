@@ -163,7 +163,7 @@ class CorrCholesky(_FromTriangle):
     _has_diagonal = False
 
     def _operands(self, x: ArrayLike) -> list[Variable]:
-        """The square of ``x``, the log length left in each row, and the depth below the diagonal."""
+        """The square of ``x``, the log length left in each row, and depths below the diagonal."""
         square = unpack_tril(self._read(x), diagonal=False)
         log_length = running_sum(node_for(_log_length_kept).over([square], dtype=FLOAT64))
         index = np.arange(square.shape[-1])

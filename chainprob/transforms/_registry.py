@@ -27,8 +27,8 @@ def transform_to(constraint: Constraint) -> Transform:
     """A bijection from unconstrained numbers onto the inside of ``constraint``.
 
     ``inverse`` gives the numbers behind a value, and ``inverse_shape`` their shape. Add a rule for
-    a class of your own with ``@transform_to.register(YourConstraint)``. The map onto ``unit_vector``
-    alone is no bijection: see :doc:`/transforms`.
+    a class of your own with ``@transform_to.register(YourConstraint)``. The map onto
+    ``unit_vector`` alone is no bijection: see :doc:`/transforms`.
 
     Raises:
         ValueError: If the set is discrete.

@@ -62,8 +62,8 @@ def _shell_weight(square: Expr, size: Expr) -> Expr:
 class Normalize(_OfVectors):
     """``y = x / |x|``. No bijection covers a sphere, so the length is one number to spare.
 
-    In place of a log-determinant it gives the weight under which ``log|x|`` is normal, and ``y`` has
-    the sphere's own measure.
+    In place of a log-determinant it gives the weight under which ``log|x|`` is normal, and ``y``
+    has the sphere's own measure.
     """
 
     codomain = constraints.unit_vector

@@ -94,7 +94,9 @@ def test_zero_inflated_regression():
     )
     theirs = model.fit(method="bfgs", gtol=1e-9, maxiter=500, disp=False)
     assert_allclose(np.hstack(list(fit.estimates.values())), theirs.params, atol=1e-6)
-    assert_allclose(np.hstack(list(fit.standard_errors.values())), theirs.bse, rtol=1e-4)
+    # Its own Hessian leaves out the terms between gate and counts, so its bse is up to 8% too low.
+    curvature = -approx_hess(theirs.params, model.loglike)
+    assert_allclose(fit.covariance, np.linalg.inv(curvature), rtol=1e-4, atol=1e-8)
 
 
 def test_censored_weibull():

@@ -1,5 +1,6 @@
 """Draws against exact posteriors, and what happens when things go wrong."""
 
+import importlib
 import os
 import signal
 import sys
@@ -334,7 +335,13 @@ def scaled(p):
         ),
         (ValueError, r"start\['x'\] .* x is nan", (standard, {"x": np.nan}), {}),
         (ValueError, r"'x'.* sum is 2", (standard, {"x": [1, 1]}, {"x": constraints.simplex}), {}),
-        (ValueError, r"'x'.* edge", (standard, {"x": 0}, {"x": constraints.unit_interval}), {}),
+        (
+            ValueError,
+            r"'x'.* \(0, 1\), but x is 0",
+            (standard, {"x": 0}, {"x": constraints.unit_interval}),
+            {},
+        ),
+        (ValueError, r"'x'.* edge", (standard, {"x": [0, 1]}, {"x": constraints.simplex}), {}),
         (ValueError, r"'x'.* 1 axes", (standard, {"x": 1}, {"x": constraints.simplex}), {}),
         (ValueError, "Normal: scale.*value of scale mends", (scaled, {"loc": 0, "scale": -1}), {}),
         (
@@ -372,5 +379,6 @@ def test_bad_input_is_named(error, message, arguments, options):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "nutpie", None)
+    monkeypatch.setattr("chainprob.kernels.imported", importlib.import_module)  # has no memory
     with pytest.raises(ModuleNotFoundError, match=r"pip install 'chainprob\[mcmc\]'"):
         infer.nuts(standard, {"x": 0})
