@@ -69,6 +69,12 @@ def _bytes(value: Value) -> int:
     return value.size * value.dtype.itemsize
 
 
+def _on_own_lines(shape: tuple[int, ...]) -> np.ndarray:
+    """Threads would slow each other down if their arrays shared a cache line."""
+    size = math.prod(shape)
+    return np.empty(size + 2 * _LINE)[_LINE : _LINE + size].reshape(shape)
+
+
 class Plan:
     """A call has a list of slots: the stop flag, the inputs, and then what each phase makes.
 
@@ -214,13 +220,29 @@ class Plan:
 
         return in_python
 
+    def _new_scratch(self) -> np.ndarray:
+        return buffers.aligned((self._scratch.size,), np.dtype(np.uint8))
+
+    def callback(self, x: np.ndarray, reached: list[Any], threads: int, fallback: Any) -> Any:
+        """A plan from a vector to a value and a gradient, as a C function, if one thread runs it."""
+        batch = self._segments[0][0]
+        if not self.is_native or batch.parts > 1 or batch.is_long:
+            return None
+        seats = []
+        for _ in range(threads):
+            slots = [batch.NEVER, _on_own_lines(x.shape), *reached, *self.blanks]
+            for slot, _, shape, _ in self._allocations[0]:
+                slots[slot] = _on_own_lines(shape)
+            ends = [slots[slot] for slot in (1, *self._result_slots[0])]
+            seats.append((self._new_scratch(), tuple(slots), ends))
+        return steps.Callback(batch, seats, fallback)
+
     def borrow_frame(self) -> list[list[Segment]]:
         """The segments of each phase, on scratch memory that no other call is using."""
         try:
             return self._idle.pop()
         except IndexError:
-            scratch = buffers.aligned((self._scratch.size,), np.dtype(np.uint8))
-            bind = functools.partial(self._segment, scratch=scratch)
+            bind = functools.partial(self._segment, scratch=self._new_scratch())
             return [list(map(bind, segments)) for segments in self._segments]
 
     def give_back(self, frame: list[list[Segment]]) -> None:

@@ -50,6 +50,16 @@ class VectorGradient:
         self._recordings = [new, *self._recordings][:_MOST_PATHS]
         return ""
 
+    @property
+    def may_draw(self) -> bool:
+        return not self._recordings or self._recordings[0].has_effects
+
+    def callback(self, x: np.ndarray, threads: int, fallback: Any) -> Any:
+        """The first recording as a C function of float64 vectors like ``x``, or None."""
+        if not self._recordings or (reached := self._recordings[0].outside.inputs()) is None:
+            return None
+        return self._recordings[0].plan.callback(x, reached, threads, fallback)
+
     def fork(self) -> VectorGradient:
         """A twin that records further paths by itself, so no other thread sways its rounding."""
         return copy.copy(self)
@@ -69,14 +79,15 @@ class VectorGradient:
             plan.give_back(frame)
             if results is not None:
                 return results[0].item(), results[1]
-        return self._eagerly(x)
+        value, gradient = self.eagerly(x)
+        self._misses += bool(self._recordings and np.isfinite(value))
+        if self._misses == self._patience:
+            self._misses, self._patience = 0, 2 * self._patience
+            with contextlib.suppress(JitError), np.errstate(all="ignore"):
+                self.record(x)
+        return value, gradient
 
-    def _eagerly(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+    def eagerly(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         with configured(self._config), np.errstate(all="ignore"):
             value, gradient = self._inner._eagerly(x)
-            self._misses += bool(self._recordings and np.isfinite(value))
-            if self._misses == self._patience:
-                self._misses, self._patience = 0, 2 * self._patience
-                with contextlib.suppress(JitError):
-                    self.record(x)
         return value.item(), gradient

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import timeit
@@ -12,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from chainprob._jit import VectorGradient
 from chainprob.infer._draws import Arrays, needed
 from chainprob.infer._model import INVALID, Model
 from chainprob.infer._space import listed
@@ -22,6 +22,7 @@ from chainprob.kernels import FLOAT64
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _FARTHEST_DROP = 1000  # in log density, and 10 more for each number
+_MOST_DETOURS = 300
 _WORTH_A_THREAD = 15e-6  # seconds for a gradient; below it, threads only queue for the GIL
 
 # Each of nutpie's statistics under the name that ArviZ looks for.
@@ -37,17 +38,42 @@ _STATISTICS = {
 }
 
 
+class _NativeModel:
+    """Hands nutpie a C function as it takes one from PyMC. Its public route costs 15 µs a call."""
+
+    def __init__(self, lib: Any, callback: Any, size: int, first_point: Any) -> None:
+        self.n_dim, self.dims, self.coords, self._lib = size, {}, {}, lib
+        sizes: dict[str, int] = {}  # of the axes, which new_variables fills in
+        self._model = lib.PyMcModel(
+            lib.LogpFunc(callback.gradient, callback.data, callback),
+            lib.ExpandFunc(size, size, callback.identity, callback.data, callback),
+            lib.PyVariable.new_variables(["free"], ["float64"], [(size,)], sizes, {}),
+            size,
+            sizes,
+            {},
+            first_point,
+            None,
+        )
+
+    def _make_sampler(self, settings: Any, _: Any, cores: int, *rest: Any) -> Any:
+        return self._lib.PySampler.from_pymc(settings, cores, self._model, *rest)
+
+
+class _OtherPaths(Exception):
+    """The chains keep leaving the one recorded path that machine code can follow."""
+
+
 class Chains:
     def __init__(self, model: Model) -> None:
         self._space, self._gradient = model.space, model.recorded()
         self._failures: list[Exception] = []
+        self._detours = itertools.count()
         size = model.space.start.size
         self._floor = self._gradient(model.space.start)[0] - _FARTHEST_DROP - 10 * size
         self._check_slopes()
 
-    def _density(self) -> Density:
-        """For one chain. nutpie takes a value that is not finite for a divergence."""
-        gradient: VectorGradient = self._gradient.fork()
+    def _guarded(self, gradient: Density) -> Density:
+        """nutpie takes a value that is not finite for a divergence."""
 
         def density(x: np.ndarray) -> tuple[float, np.ndarray]:
             try:
@@ -60,6 +86,16 @@ class Chains:
             return -math.inf, np.zeros_like(x)
 
         return density
+
+    def _density(self) -> Density:
+        """For one chain."""
+        return self._guarded(self._gradient.fork())
+
+    def _off_the_path(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self._gradient.eagerly(x)
+        if math.isfinite(value) and next(self._detours) >= _MOST_DETOURS:
+            raise _OtherPaths
+        return value, gradient
 
     def _jittered(self, seed: int) -> np.ndarray:
         """Up to 1 from the start, and nearer if the density there is none or hopeless."""
@@ -108,26 +144,34 @@ class Chains:
             finally:
                 self._raise_failure()
 
-    def run(self, chains: int, draws: int, **settings: Any) -> tuple[np.ndarray, Arrays]:
-        """The free draws and their statistics, by chain and draw."""
-        nutpie, size = needed("nutpie", "nuts"), self._space.start.size
+    def _sample(self, cores: int, settings: dict[str, Any]) -> Any:
+        nutpie, start = needed("nutpie", "nuts"), self._space.start
         compiled = needed("nutpie.compiled_pyfunc", "nuts").from_pyfunc(
-            size,
+            start.size,
             self._density,
             lambda *seeds: lambda x: {"free": x},
             [FLOAT64],
-            [(size,)],
+            [start.shape],
             ["free"],
             make_initial_point_fn=self._jittered,
         )
+        # Besides the chains' threads, nutpie has one that directs them and may take its turn.
+        if callback := self._gradient.callback(start, cores + 2, self._guarded(self._off_the_path)):
+            native = _NativeModel(nutpie._lib, callback, start.size, self._jittered)
+            try:
+                return self._wait_for(nutpie.sample(native, cores=cores, **settings))
+            except _OtherPaths:  # which depends on the seed alone, and not on the threads' timing
+                self._failures.clear()
+        cores = cores if self._is_worth_threads() else 1
+        return self._wait_for(nutpie.sample(compiled, cores=cores, **settings))
+
+    def run(self, chains: int, draws: int, **settings: Any) -> tuple[np.ndarray, Arrays]:
+        """The free draws and their statistics, by chain and draw."""
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         cores = min(chains, cpus or 1)
-        settings |= {"chains": chains, "draws": draws, "save_warmup": False}
+        settings |= {"chains": chains, "draws": draws, "save_warmup": False, "blocking": False}
         with needed("threadpoolctl", "nuts").threadpool_limits((cpus or 1) // cores, "blas"):
-            threads = cores if self._is_worth_threads() else 1
-            trace = self._wait_for(
-                nutpie.sample(compiled, cores=threads, blocking=False, **settings)
-            )
+            trace = self._sample(cores, settings)
         free = trace.posterior["free"].values
         kept = _finished(np.isfinite(free).all(axis=2).sum(axis=1), chains, draws)
         stats = {new: trace.sample_stats[old].values[kept] for old, new in _STATISTICS.items()}

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import chainer
 import numpy as np
 
 from chainprob.infer._draws import Arrays
-from chainprob.infer._space import Space, listed
+from chainprob.infer._space import Space, listed, once
 from chainprob.infer._warnings import warn
 
 _MOST_R_HAT = 1.01
@@ -66,7 +65,7 @@ def check_rounding(space: Space, free: np.ndarray, posterior: Arrays) -> None:
     for name, onto in space.maps.items():
         slot = space.slots[name]
         if onto.bijective and not onto._ranks[0] and type(onto).__module__.startswith("chainprob."):
-            with chainer.no_backprop_mode():
+            with once():
                 back = onto.inverse(posterior[name]).array.reshape(*free.shape[:2], -1)
             if count := np.any(abs(back - free[..., slot.start : slot.stop]) > 0.1, axis=2).sum():
                 warn(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import chainer
@@ -28,20 +28,23 @@ def by_name(result: Any) -> dict[str, Any]:
     return dict(result) if isinstance(result, Mapping) else {"y": result}
 
 
-def for_each(
-    function: Callable[..., dict[Any, Any]], calls: Iterable[tuple[Any, ...]], lead: Any, what: str
-) -> dict[Any, np.ndarray]:
-    """The results of all ``calls``, stacked in the shape ``lead``."""
-    recorded = jit(function)
+def for_each(function: Callable[..., Any], draws: Arrays, what: str, *args: Any) -> dict[Any, Any]:
+    """The dict that ``function`` gives for the Variables of each draw, by chain and draw."""
+
+    def on_arrays(values: Arrays, *args: Any) -> Any:
+        return function({k: chainer.as_variable(x) for k, x in values.items()}, *args)
+
+    recorded, lead = jit(on_arrays), next(iter(draws.values())).shape[:2]
     stacks: dict[Any, np.ndarray] = {}
     with chainer.no_backprop_mode():
-        for index, args in zip(np.ndindex(lead), calls, strict=True):
+        for index in np.ndindex(lead):
+            values = {name: x[(*index, ...)] for name, x in draws.items()}
             try:
-                results = recorded(*args)
+                results = recorded(values, *args)
             except JitError as error:
                 warn(f"{what} cannot be recorded, so it runs slowly. {error}")
-                recorded = function
-                results = function(*args)
+                recorded = on_arrays
+                results = on_arrays(values, *args)
             for name, result in results.items():
                 array = np.asarray(chainer.as_array(result))
                 if name not in stacks:

@@ -15,7 +15,7 @@ from chainer import Variable
 from scipy import special
 
 from chainprob._jit import JitError
-from chainprob.infer._draws import Arrays, for_each
+from chainprob.infer._draws import Arrays
 from chainprob.infer._model import INVALID, Model, in_float64
 from chainprob.infer._space import Params, Space, entry_name, listed
 from chainprob.optimize import hessian, minimize, value_and_grad
@@ -46,15 +46,8 @@ class Laplace:
 
     def sample(self, draws: int = 1000, rng: np.random.Generator | None = None) -> Arrays:
         """Draws that are normal on the free scale, and so obey the constraints, along axis 0."""
-        space, noise = self._space, (rng or np.random).standard_normal((draws, len(self._mode)))
-        calls = ((x,) for x in self._mode + noise @ self._axes.T)
-        with in_float64():
-            return for_each(
-                lambda x: space.constrained(space.split(Variable(x))),
-                calls,
-                (draws,),
-                "A transform",
-            )
+        noise = (rng or np.random).standard_normal((draws, len(self._mode)))
+        return self._space.arrays(self._mode + noise @ self._axes.T)
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Wald's intervals. Those of a bounded scalar are made on the free scale, and mapped."""
@@ -108,6 +101,7 @@ def laplace(
     """
     with in_float64():
         model = Model("laplace", log_density, start, constraints)
+        model.check_start()
         density, space = model.with_jacobian if jacobian else model.without_jacobian, model.space
 
         def loss(x: Variable) -> Variable:

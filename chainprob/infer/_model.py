@@ -36,7 +36,6 @@ class Model:
             raise TypeError(f"{caller}: log_density must be a function, not {log_density!r}")
         self.caller, self.space = caller, Space(caller, start, constraints)
         self._log_density: Callable[[Params], Any] = log_density
-        self._check_start()
 
     def log_density(self, params: Params) -> Variable:
         value = self._log_density(params)
@@ -60,12 +59,14 @@ class Model:
         return sum(anchors, self.log_density(self.space.constrained(free)))
 
     def recorded(self) -> VectorGradient:
-        """The density of the free vector."""
+        """The density of the free vector. This checks the start too."""
         gradient = VectorGradient(lambda x: self.with_jacobian(self.space.split(x)), self.caller)
         try:
             reason = gradient.record(self.space.start)
         except JitError as error:
             reason = str(error)
+        if gradient.may_draw or not np.isfinite(np.hstack(gradient(self.space.start))).all():
+            self.check_start()
         if reason:
             warn(f"{self.caller}: log_density cannot be recorded, so it runs slowly. {reason}")
         return gradient
@@ -77,7 +78,7 @@ class Model:
         gradients = _nesting.gradients([value], None, [[x] for x in params.values()])
         return value.item(), dict(zip(params, gradients, strict=True))
 
-    def _check_start(self) -> None:
+    def check_start(self) -> None:
         try:
             value, gradients = self._at(self.space.values)
         except INVALID as error:

@@ -13,7 +13,7 @@ from chainer import Variable
 from chainprob.infer import _diagnostics, _draws
 from chainprob.infer._chains import Chains
 from chainprob.infer._model import Model, in_float64
-from chainprob.infer._space import Params, Space
+from chainprob.infer._space import Params
 
 
 def _check_counts(**given: Any) -> None:
@@ -77,12 +77,13 @@ def nuts(
     coords, dims = _draws.read_labels(coords, dims)
     with in_float64():
         model = Model("nuts", log_density, start, constraints)
-        space = model.space
-        outputs = _outputs(space, derived, log_likelihood)
+        space, sampler = model.space, Chains(model)
+        extras = _extras(derived, log_likelihood)
         with chainer.no_backprop_mode():  # so that a mistake shows before the wait
-            shapes = {name: np.shape(x) for (_, name), x in outputs(space.start).items()}
-        _draws.check_labels("nuts", shapes, coords, dims)
-        free, stats = Chains(model).run(
+            first = {name: Variable(x) for name, x in space.arrays(space.start).items()}
+            named = {**first, **{name: x for (_, name), x in extras(first).items()}}
+        _draws.check_labels("nuts", {name: np.shape(x) for name, x in named.items()}, coords, dims)
+        free, stats = sampler.run(
             int(chains),
             int(draws),
             tune=int(warmup),
@@ -91,22 +92,21 @@ def nuts(
             target_accept=float(target_accept),
             maxdepth=int(max_depth),
         )
-        calls = ((x,) for x in free.reshape(-1, free.shape[2]))
-        found = _draws.for_each(outputs, calls, free.shape[:2], "nuts: a function of the draws")
-        groups: dict[str, _draws.Arrays] = {"posterior": {}, "log_likelihood": {}}
-        for (group, name), stack in found.items():
-            groups[group][name] = stack
+        groups = {"posterior": space.arrays(free), "log_likelihood": {}}
+        if derived or log_likelihood:
+            found = _draws.for_each(extras, groups["posterior"], "nuts: derived or log_likelihood")
+            for (group, name), stack in found.items():
+                groups[group][name] = stack
         _diagnostics.check_trajectories(stats, target_accept, max_depth)
         _diagnostics.check_mixing(arviz, space, groups["posterior"])
         _diagnostics.check_rounding(space, free, groups["posterior"])
     return _draws.to_arviz(arviz, {**groups, "sample_stats": stats}, coords, dims)
 
 
-def _outputs(space: Space, derived: Any, log_likelihood: Any) -> Callable[[Any], dict[Any, Any]]:
-    """All that is kept of a free vector, by ArviZ's group and name."""
+def _extras(derived: Any, log_likelihood: Any) -> Callable[[Params], dict[Any, Any]]:
+    """What else is kept of each draw, by ArviZ's group and name."""
 
-    def outputs(x: np.ndarray) -> dict[Any, Any]:
-        params = space.constrained(space.split(Variable(x)))
+    def extras(params: Params) -> dict[Any, Any]:
         more = derived(dict(params)) if derived else {}
         if not isinstance(more, Mapping):
             raise TypeError("nuts: derived must return a dict by name")
@@ -116,8 +116,8 @@ def _outputs(space: Space, derived: Any, log_likelihood: Any) -> Callable[[Any],
         if summed := [name for name, value in pointwise.items() if not np.ndim(value)]:
             raise ValueError(f"nuts: log_likelihood must not sum {summed[0]} over the observations")
         return {
-            **{("posterior", name): value for name, value in {**params, **more}.items()},
+            **{("posterior", name): value for name, value in more.items()},
             **{("log_likelihood", name): value for name, value in pointwise.items()},
         }
 
-    return outputs
+    return extras

@@ -7,7 +7,6 @@ from typing import Any
 
 import chainer
 import numpy as np
-from chainer import Variable
 
 from chainprob.distributions import adopted
 from chainprob.infer import _draws
@@ -44,20 +43,17 @@ def predictive(
     if not {"chain", "draw"} <= set(posterior.dims):
         raise ValueError("predictive: fit.posterior must keep its chain and draw axes")
     stacks = {k: x.transpose("chain", "draw", ...).values for k, x in posterior.data_vars.items()}
-    lead = posterior.sizes["chain"], posterior.sizes["draw"]
     rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
 
-    def simulate(values: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
-        params = {name: Variable(x, requires_grad=False) for name, x in values.items()}
+    def simulate(params: Params, rng: np.random.Generator) -> dict[str, Any]:
         parts = _draws.by_name(model(params))
         for name, part in parts.items():
             if not isinstance(part, chainer.Distribution):
                 raise TypeError(f"predictive: model must give a distribution for {name}")
         return {name: adopted(part).sample(rng=rng) for name, part in parts.items()}
 
-    calls = (({k: x[(*at, ...)] for k, x in stacks.items()}, rng) for at in np.ndindex(lead))
     with in_float64():
-        drawn = _draws.for_each(simulate, calls, lead, "predictive: model")
+        drawn = _draws.for_each(simulate, stacks, "predictive: model", rng)
     data = {} if observed is None else _draws.by_name(observed)
     data = {name: np.array(x) for name, x in data.items()}
     shapes = {name: x.shape[2:] for name, x in drawn.items()}

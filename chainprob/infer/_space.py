@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import chainer
@@ -18,6 +19,17 @@ from chainprob.kernels import FLOAT64
 from chainprob.transforms import Normalize, Transform, transform_to
 
 Params = dict[str, Variable]
+
+
+@contextlib.contextmanager
+def once() -> Iterator[None]:
+    """For maps that run once, and sooner on NumPy than a kernel could compile."""
+    with (
+        chainer.using_config("chainprob_cpu_backend", "numpy"),
+        chainer.using_config("dtype", FLOAT64),
+        chainer.no_backprop_mode(),
+    ):
+        yield
 
 
 def entry_name(name: str, index: Iterable[int]) -> str:
@@ -46,7 +58,8 @@ class Space:
         self.caller = caller
         self.values = {name: self._read(name, value) for name, value in start.items()}
         self.maps = {name: self._map(name, constraints.get(name, real)) for name in start}
-        self.free = {name: self._unconstrained(name) for name in start}
+        with once():
+            self.free = {name: self._unconstrained(name) for name in start}
         leaves, structure = _nesting.split(list(self.free.values()), "start", caller)
         self.layout = Layout(leaves, structure)
         self.start: np.ndarray = self.layout.join(leaves)
@@ -86,8 +99,7 @@ class Space:
             )
             fault = allowed._fault(bad[index]) or f"{entry_name(name, index)} is {bad[index]}"
             raise ValueError(f"{where} must hold {allowed}, but {fault}")
-        with chainer.no_backprop_mode():
-            free = np.array(onto.inverse(value).array, FLOAT64)
+        free = np.array(onto.inverse(value).array, FLOAT64)
         if not np.isfinite(free).all():
             raise ValueError(f"{where} is on the edge of {allowed}: start strictly inside")
         self.values[name] = np.broadcast_to(value, onto.forward_shape(free.shape))
@@ -98,6 +110,15 @@ class Space:
 
     def constrained(self, free: Params) -> Params:
         return {name: as_dtype(onto(free[name]), FLOAT64) for name, onto in self.maps.items()}
+
+    def arrays(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """The values at a stack of free vectors."""
+        free = {
+            name: Variable(x[..., slot.start : slot.stop].reshape(x.shape[:-1] + slot.shape))
+            for name, slot in self.slots.items()
+        }
+        with once():
+            return {name: np.array(y.array) for name, y in self.constrained(free).items()}
 
     def with_log_dets(self, free: Params) -> tuple[Params, list[Variable]]:
         params, log_dets = {}, []

@@ -18,7 +18,15 @@ from llvmlite import ir
 from chainprob.kernels import _numpy_backend
 from chainprob.kernels._indexed import _llvm as indexed
 from chainprob.kernels._layout import FLOAT64, Shape, contiguous_strides
-from chainprob.kernels._llvm import foreign, launch, machine_code, product, stopping, threads
+from chainprob.kernels._llvm import (
+    callback,
+    foreign,
+    launch,
+    machine_code,
+    product,
+    stopping,
+    threads,
+)
 from chainprob.kernels._llvm.builder import (
     DATA,
     I64,
@@ -42,7 +50,7 @@ ALARM = 0
 _HEADER, _STEP = 6, 6  # words
 _IDENTITY = Program(1, e.placeholders(1))
 
-split = launch.split
+split, Callback = launch.split, callback.Callback
 
 
 def coarse(program: Program, working: np.dtype) -> Program:
@@ -181,7 +189,7 @@ class Batch:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.parts = max(step.parts for step in steps)
         self.is_long = any(step.is_long for step in steps)
-        self._driver = threads.callable_at(machine_code.address_of("steps", _write_driver))
+        self.driver = threads.callable_at(machine_code.address_of("steps", _write_driver))
         self._steps, self._words = steps, [0] * _HEADER
         self._places: dict[int, Place] = {}
         rows = []
@@ -222,12 +230,16 @@ class Batch:
             return self._append([*map(self._array, (*argument, Place(0, 0)))], ITEMS)
         return argument
 
+    def table_for(self, scratch: np.ndarray) -> np.ndarray:
+        table = self._table.copy()
+        table[self._from[_TABLE]] += table.ctypes.data
+        table[self._from[SCRATCH]] += scratch.ctypes.data
+        return table
+
     def on(self, scratch: np.ndarray) -> Callable[[tuple[Any, ...]], None]:
         """A function of the tuple of arrays, for use by one thread at a time."""
-        table, driver, parts = self._table.copy(), self._driver, self.parts
+        table, driver, parts = self.table_for(scratch), self.driver, self.parts
         address = table.ctypes.data
-        table[self._from[_TABLE]] += address
-        table[self._from[SCRATCH]] += scratch.ctypes.data
 
         def run(arrays: tuple[Any, ...], keeps: Any = (self, table, scratch)) -> None:
             driver(address, id(arrays), threads.board_for(parts) if parts > 1 else 0)
