@@ -2,7 +2,7 @@
 
 import argparse
 import csv
-import functools
+import shutil
 import tempfile
 import time
 import warnings
@@ -47,10 +47,14 @@ def _chainprob(posterior: Posterior) -> Sampler:
     return sample
 
 
-def _numpyro(posterior: Posterior, method: str) -> Sampler:
+def _numpyro(posterior: Posterior) -> Sampler:
+    """With parallel chains on one BLAS thread each, which is its quickest way on every row."""
     import numpyro
+    import scipy.linalg  # noqa: F401 - JAX calls its LAPACK
+    import threadpoolctl
 
-    numpyro.set_host_device_count(CHAINS if method == "parallel" else 1)
+    numpyro.set_host_device_count(CHAINS)
+    threadpoolctl.threadpool_limits(1, "blas")
     numpyro.enable_x64()
     numpyro.enable_validation(False)
     import jax
@@ -80,7 +84,7 @@ def _numpyro(posterior: Posterior, method: str) -> Sampler:
         numpyro.factor("likelihood", posterior.log_likelihood(lib, p))
 
     start = init_to_value(values={name: prior[2] for name, prior in posterior.priors.items()})
-    options = {"num_chains": CHAINS, "chain_method": method, "progress_bar": False}
+    options = {"num_chains": CHAINS, "chain_method": "parallel", "progress_bar": False}
     mcmc = MCMC(NUTS(model, init_strategy=start), num_warmup=DRAWS, num_samples=DRAWS, **options)
     compiles: list[float] = []
     jax.monitoring.register_event_duration_secs_listener(
@@ -97,10 +101,7 @@ def _numpyro(posterior: Posterior, method: str) -> Sampler:
     return sample
 
 
-LIBRARIES = {
-    "chainprob": _chainprob,
-    **{x: functools.partial(_numpyro, method=x) for x in ("parallel", "sequential")},
-}
+LIBRARIES = {"chainprob": _chainprob, "NumPyro": _numpyro}
 
 
 def measure(library: str, key: str, seed: int) -> dict[str, Any]:
@@ -120,17 +121,17 @@ def measure(library: str, key: str, seed: int) -> dict[str, Any]:
     return {"rates": rates, "means": columns.mean(axis=(0, 1)).tolist(), "errors": errors.tolist()}
 
 
-def rates_for(key: str) -> dict[str, np.ndarray]:
-    found: dict[str, list[Any]] = {library: [] for library in LIBRARIES}
+def rates_for(key: str, cache: str) -> np.ndarray:
+    """The median rates of each library."""
+    rates = []
     for seed in range(REPEATS):
-        for library, runs in found.items():
-            with tempfile.TemporaryDirectory() as cache:
-                runs.append(in_new_process(RUN.format(library, key, seed), cache))
-            ours, theirs = found["chainprob"][-1], runs[-1]
-            gaps = np.subtract(ours["means"], theirs["means"])
-            if np.any(abs(gaps) > 5 * np.hypot(ours["errors"], theirs["errors"])):
-                raise SystemExit(f"{key}: the posterior means of NumPyro ({library}) differ")
-    return {name: np.median([run["rates"] for run in runs], axis=0) for name, runs in found.items()}
+        shutil.rmtree(f"{cache}/kernels", ignore_errors=True)
+        ours, theirs = (in_new_process(RUN.format(name, key, seed), cache) for name in LIBRARIES)
+        gaps = np.subtract(ours["means"], theirs["means"])
+        if np.any(abs(gaps) > 5 * np.hypot(ours["errors"], theirs["errors"])):
+            raise SystemExit(f"{key}: the two libraries' posterior means differ")
+        rates.append([ours["rates"], theirs["rates"]])
+    return np.median(rates, axis=0)
 
 
 def main() -> None:
@@ -139,12 +140,15 @@ def main() -> None:
     args = parser.parse_args()
     rows = [["Posterior", "chainprob", "NumPyro", "Ratio", "Again: chainprob", "NumPyro", "Ratio"]]
     show(rows[0], rows[0])
-    for key in args.only or POSTERIORS:
-        rates = rates_for(key)
-        ours, theirs = rates["chainprob"], np.maximum(rates["parallel"], rates["sequential"])
-        cells = [f"{a:.0f} {b:.0f} {a / b:.1f}".split() for a, b in zip(ours, theirs, strict=True)]
-        rows.append([POSTERIORS[key]().title, *cells[0], *cells[1]])
-        show(rows[-1], rows[0])
+    with tempfile.TemporaryDirectory() as cache:
+        for name in LIBRARIES:
+            in_new_process(RUN.format(name, "schools", 0), cache)  # for bytecode
+        for key in args.only or POSTERIORS:
+            first, again = (
+                [f"{a:.0f}", f"{b:.0f}", f"{a / b:.1f}"] for a, b in rates_for(key, cache).T
+            )
+            rows.append([POSTERIORS[key]().title, *first, *again])
+            show(rows[-1], rows[0])
     if args.only is None:
         with (FIGURES / "posteriors.csv").open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)

@@ -32,7 +32,7 @@ def log_density(p: dict):
     terms = [
         D.Normal(0, 5).log_prob(p["mean"]),
         D.Normal(0, 2).log_prob(p["elasticity"]),
-        D.HalfNormal(1).log_prob(p["spread"]),
+        D.LogNormal(-1, 1).log_prob(p["spread"]),
         D.HalfNormal(1).log_prob(p["noise"]),
         D.Normal(p["mean"][0], p["spread"][0]).log_prob(p["level"]),
         D.Normal(p["mean"][1], p["spread"][1]).log_prob(p["trend"]),

@@ -111,6 +111,7 @@ def test_count_regression(run, device):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.filterwarnings(r"ignore:nuts. \d of 8000 draws ended")  # a few, on some processors
 def test_hierarchical_regression(run):
     results = run("hierarchical_regression", chainer.get_device("@numpy"))
     results.assert_agree("elasticity", 0.03)

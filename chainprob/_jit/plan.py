@@ -224,7 +224,7 @@ class Plan:
         return buffers.aligned((self._scratch.size,), np.dtype(np.uint8))
 
     def callback(self, x: np.ndarray, reached: list[Any], threads: int, fallback: Any) -> Any:
-        """A plan from a vector to a value and a gradient, as a C function, if one thread runs it."""
+        """A plan from a vector to a value and a gradient, as a C function, if it is short."""
         batch = self._segments[0][0]
         if not self.is_native or batch.parts > 1 or batch.is_long:
             return None

@@ -20,7 +20,7 @@ _COVERAGE = 0.95, 0.8, 0.5
 
 def span(*samples: Any) -> Limits:
     """Most of each sample, short of the far tail that would flatten the rest."""
-    ends = []
+    ends: list[float] = []
     for x in (x[np.isfinite(x)] for x in samples if x is not None):
         if x.size:
             least, low, lower, upper, high, most = np.quantile(

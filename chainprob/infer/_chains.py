@@ -42,7 +42,8 @@ class _NativeModel:
     """Hands nutpie a C function as it takes one from PyMC. Its public route costs 15 µs a call."""
 
     def __init__(self, lib: Any, callback: Any, size: int, first_point: Any) -> None:
-        self.n_dim, self.dims, self.coords, self._lib = size, {}, {}, lib
+        self.n_dim, self._lib = size, lib
+        self.dims = self.coords = dict[str, Any]()
         sizes: dict[str, int] = {}  # of the axes, which new_variables fills in
         self._model = lib.PyMcModel(
             lib.LogpFunc(callback.gradient, callback.data, callback),
@@ -82,7 +83,8 @@ class Chains:
             except INVALID:
                 pass
             except Exception as error:  # nutpie would panic, or let the other chains run on
-                self._failures.append(error)
+                if "NaN is detected" not in str(error):  # by Chainer's debug mode
+                    self._failures.append(error)
             return -math.inf, np.zeros_like(x)
 
         return density

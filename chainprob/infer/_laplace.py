@@ -152,9 +152,9 @@ def _principal_axes(space: Space, loss: Any, mode: np.ndarray) -> np.ndarray:
         axes = unit[:, None] * vectors / np.sqrt(abs(values))
         objective = value_and_grad(loss, mode)[0]
         if not (is_bad := values <= _SINGULAR).any():
-            if not (is_bad := _misbehave(objective, mode, axes)).any():
+            if not (is_bad := _misbehave(objective, mode, curvature, axes)).any():
                 return axes
-            is_flat = _misbehave(objective, mode, np.diag(unit))
+            is_flat = _misbehave(objective, mode, curvature, np.diag(unit))
         if not is_flat.any():  # no one number is to blame
             shares = np.linalg.norm(vectors[:, is_bad], axis=1)
             is_flat = shares > 0.1 * shares.max()
@@ -166,17 +166,19 @@ def _principal_axes(space: Space, loss: Any, mode: np.ndarray) -> np.ndarray:
     )
 
 
-def _misbehave(objective: Any, mode: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """The columns along which the gradient does not change by 1, as the Hessian forecasts.
+def _misbehave(objective: Any, mode: np.ndarray, curvature: Any, axes: np.ndarray) -> np.ndarray:
+    """The columns along which the gradient does not change as the Hessian forecasts.
 
     A parameter that has run off leaves a tiny positive curvature, which only this exposes.
     """
-    bends = np.full(len(mode), np.nan)
-    for index, axis in enumerate(axes.T):
+    rounding = np.max(np.spacing(abs(mode)) * np.diagonal(curvature) ** 0.5)
+    ratios = np.full(len(mode), np.nan)
+    for index, step in enumerate(axes.T * max(_PROBE, 1000 * rounding)):
+        above, below = mode + step, mode - step
         with contextlib.suppress(*INVALID):
-            above, below = (objective(mode + step * axis)[1] for step in (_PROBE, -_PROBE))
-            bends[index] = (above - below) @ axis / (2 * _PROBE)
-    return ~(abs(bends - 1) < 0.01)
+            move, change = above - below, objective(above)[1] - objective(below)[1]
+            ratios[index] = (move @ change) / (move @ curvature @ move)
+    return ~(abs(ratios - 1) < 0.01)
 
 
 def _jacobian(space: Space, x: np.ndarray) -> np.ndarray:

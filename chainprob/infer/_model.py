@@ -11,6 +11,7 @@ import chainer
 import chainer.functions as F
 import numpy as np
 from chainer import Variable
+from chainer.utils.type_check import InvalidType
 
 from chainprob import _arrays, _nesting
 from chainprob._jit import JitError, VectorGradient
@@ -22,6 +23,11 @@ from chainprob.transforms import Normalize
 
 INVALID = ValueError, ArithmeticError
 """What a log density raises at a point that it refuses."""
+
+_NOT_FLOAT64 = (
+    "The parameters are float64. Build priors inside log_density, where plain numbers are float64 "
+    "too, and convert float32 data and Links."
+)
 
 
 @contextlib.contextmanager
@@ -38,7 +44,12 @@ class Model:
         self._log_density: Callable[[Params], Any] = log_density
 
     def log_density(self, params: Params) -> Variable:
-        value = self._log_density(params)
+        try:
+            value = self._log_density(params)
+        except InvalidType as error:
+            if "float32" in str(error):
+                error.args = (f"{error}\n\n{_NOT_FLOAT64}",)
+            raise
         if not isinstance(value, Variable):
             kind = _arrays.type_name(value.__class__)
             raise TypeError(f"{self.caller}: log_density must return a Variable, not {kind}")

@@ -102,6 +102,13 @@ class Space:
         free = np.array(onto.inverse(value).array, FLOAT64)
         if not np.isfinite(free).all():
             raise ValueError(f"{where} is on the edge of {allowed}: start strictly inside")
+        other = np.asarray(free + 0.1 + np.arange(free.size).reshape(free.shape) % 3 / 10)
+        together, apart = (
+            onto(np.stack([free, other])).array,
+            [onto(x).array for x in (free, other)],
+        )
+        if together.shape != np.shape(apart) or not np.allclose(together, apart, equal_nan=True):
+            raise ValueError(f"{self.caller}: the map of {name} must treat leading axes as a batch")
         self.values[name] = np.broadcast_to(value, onto.forward_shape(free.shape))
         return free
 
@@ -128,7 +135,7 @@ class Space:
             log_dets.append(F.sum(as_dtype(log_det, FLOAT64)))
         return params, log_dets
 
-    def name_at(self, position: int) -> str:
+    def name_at(self, position: Any) -> str:
         """The entry that a free number stands for, or else its variable."""
         name, slot = next(item for item in self.slots.items() if position < item[1].stop)
         is_entry = slot.shape == self.values[name].shape and not self.maps[name]._ranks[0]

@@ -163,6 +163,14 @@ def test_shares_and_directions():
     assert fit.log_evidence == pytest.approx(500 + np.log(2 * np.pi / 500))
 
 
+def test_an_error_that_is_a_tiny_share_of_its_estimate():
+    data = np.random.default_rng(0).normal(1e6, 1e-4, 4000)
+    fit = infer.laplace(
+        lambda p: F.sum(D.Normal(**p).log_prob(data)), {"loc": 0, "scale": 1}, {"scale": POSITIVE}
+    )
+    assert fit.standard_errors["loc"] == pytest.approx(data.std() / 4000**0.5, rel=1e-4)
+
+
 def test_a_model_that_cannot_be_recorded():
     fit = infer.laplace(lambda p: -((p["x"] - 2) ** 2) * (1 + (p["x"].item() > 9)), {"x": 0})
     assert (fit.estimates["x"], fit.standard_errors["x"]) == pytest.approx((2, 0.5**0.5))

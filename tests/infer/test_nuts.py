@@ -4,7 +4,6 @@ import importlib
 import os
 import signal
 import sys
-import threading
 import warnings
 
 import arviz
@@ -13,11 +12,13 @@ import chainer.functions as F
 import numpy as np
 import pandas as pd
 import pytest
+from chainer.utils.type_check import InvalidType
 from scipy import special, stats
 
 import chainprob.distributions as D
 from chainprob import constraints, infer
 from chainprob import transforms as T
+from chainprob._jit.plan import Plan
 from chainprob.contraction import einsum
 
 EFFECTS = np.array([28, 8, -3, 7, -1, 1, 18, 12.0])
@@ -231,6 +232,10 @@ def test_a_seed_repeats_on_any_number_of_threads(monkeypatch):
         return sample(standard, {"x": [0, 0]}, seed=seed, draws=50)[0].posterior["x"].values
 
     first = draws(1)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
+    np.testing.assert_array_equal(draws(1), first)
+    monkeypatch.undo()
+    monkeypatch.setattr("chainprob._jit.VectorGradient.callback", lambda *_: None)  # from Python
     monkeypatch.setattr("chainprob.infer._chains._WORTH_A_THREAD", 0)
     np.testing.assert_array_equal(draws(1), first)
     assert not np.isin(draws(2), first).any()
@@ -250,6 +255,51 @@ def test_an_invalid_point_is_a_divergence(wall):
     fit, warned = sample(lambda p: standard(p) + wall(p["x"]), {"x": 0.01}, draws=1500)
     assert "divergence" in warned
     assert_moments(fit.posterior["x"].values, stats.halfnorm.mean(), stats.halfnorm.std())
+
+
+def test_debug_mode_runs_eagerly_and_survives_a_nan():
+    with chainer.using_config("debug", True):
+        options = {"chains": 1, "warmup": 30, "draws": 30}
+        fit, warned = sample(lambda p: standard(p) + 0 * F.log(p["x"]), {"x": 1}, **options)
+    assert (fit.posterior["x"] > 0).all()
+    assert "recorded" not in warned
+
+
+def test_a_prior_that_was_built_in_float32():
+    prior = D.Normal(0, 1)
+    with pytest.raises(InvalidType, match="Build priors inside log_density"):
+        infer.nuts(lambda p: prior.log_prob(p["x"]) + standard(p), {"x": 0})
+
+
+def test_python_is_not_entered_for_each_gradient():
+    entered = []
+
+    def log_density(p):
+        entered.append(0)
+        return standard(p)
+
+    with pytest.MonkeyPatch.context() as patch:
+        run = Plan.run
+        patch.setattr(Plan, "run", lambda *args: entered.append(0) or run(*args))
+        fit = sample(log_density, {"x": np.zeros(3)})[0]
+    assert len(entered) < 50 < 4000 < fit.sample_stats["n_steps"].sum()
+
+
+@pytest.mark.exhaustive
+def test_a_posterior_that_lies_off_the_path_of_its_start():
+    calls = []
+
+    def log_density(p):
+        calls.append(0)
+        # The shares underflow in the posterior alone, and the map then takes its careful branch.
+        shares = F.log_softmax(F.stack([0 * p["x"], 0 * p["x"], -p["x"]]), 0)
+        free = T.transform_to(constraints.log_simplex).inverse(shares)
+        return D.Normal(300, 1).log_prob(p["x"]) + 0 * F.sum(free)
+
+    first, again = (sample(log_density, {"x": 0})[0].posterior["x"].values for _ in range(2))
+    assert_moments(first, 300, 1)
+    np.testing.assert_array_equal(first, again)
+    assert 600 < len(calls) < 1500
 
 
 def test_a_model_that_cannot_be_recorded_says_why():
@@ -305,8 +355,6 @@ def interrupt():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_ctrl_c_returns_the_draws_so_far():
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("only the main thread gets signals")
     fit, warned = sample(acting(interrupt), {"x": 0}, warmup=50, draws=10**6, chains=3)
     assert "was stopped" in warned
     assert 50 < fit.posterior.sizes["draw"] == fit.sample_stats.sizes["draw"] < 10**6
@@ -315,9 +363,31 @@ def test_ctrl_c_returns_the_draws_so_far():
         sample(acting(interrupt), {"x": 0}, warmup=10**6)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+def test_ctrl_c_stops_machine_code_too():
+    refusals = []
+
+    def log_density(p):  # only the points beyond the wall at 0 reach Python
+        if type(p["x"].array) is np.ndarray and p["x"].array < 0:
+            refusals.append(0)
+            if len(refusals) == 300:
+                interrupt()
+        return standard(p) + 0 * D.Normal(0, p["x"]).log_prob(0)
+
+    fit, warned = sample(log_density, {"x": 2}, warmup=20, draws=10**6)
+    assert "was stopped" in warned
+    assert "recorded" not in warned
+    assert (fit.posterior["x"] > 0).all()
+
+
 def test_a_bug_in_the_model_is_raised():
     with pytest.raises(KeyError, match="typo"):
         sample(acting(lambda: {}["typo"]), {"x": 0}, draws=10**5)
+
+
+class Reversed(T.Affine):
+    def forward(self, x):
+        return x[::-1]
 
 
 def scaled(p):
@@ -355,6 +425,7 @@ def scaled(p):
         (ValueError, "must not draw", (lambda p: D.Normal(p["x"], 1).sample(), {"x": 0}), {}),
         (ValueError, "names 'y'", (standard, {"x": 0}, {"y": POSITIVE}), {}),
         (ValueError, "sum over x", (standard, {"x": 0}, {"x": constraints.count}), {}),
+        (ValueError, "leading axes", (standard, {"x": [0, 1]}, {"x": Reversed(0, 1)}), {}),
         (ValueError, "bijection", (standard, {"x": 1}, {"x": T.Abs()}), {}),
         (TypeError, "constraint or a transform", (standard, {"x": 1}, {"x": "positive"}), {}),
         (TypeError, "dict by name", (standard, [0]), {}),

@@ -69,7 +69,7 @@ def _write_gradient(module: ir.Module, name: str) -> None:
 
 
 def _vector_at(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_double * size).from_address(address))
+    return np.ctypeslib.as_array((ctypes.c_double * size).from_address(address))
 
 
 class Callback:
