@@ -103,10 +103,8 @@ class Space:
         if not np.isfinite(free).all():
             raise ValueError(f"{where} is on the edge of {allowed}: start strictly inside")
         other = np.asarray(free + 0.1 + np.arange(free.size).reshape(free.shape) % 3 / 10)
-        together, apart = (
-            onto(np.stack([free, other])).array,
-            [onto(x).array for x in (free, other)],
-        )
+        inputs = np.stack([free, other]), free, other
+        together, *apart = (onto(Variable(x)).array for x in inputs)
         if together.shape != np.shape(apart) or not np.allclose(together, apart, equal_nan=True):
             raise ValueError(f"{self.caller}: the map of {name} must treat leading axes as a batch")
         self.values[name] = np.broadcast_to(value, onto.forward_shape(free.shape))
