@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -108,3 +109,11 @@ def gpu(request):
 def double(request):
     """The device double alone: ``double.xp.counts`` records launches and syncs."""
     yield from _use(request.param)
+
+
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -13,6 +13,7 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 
 # The Python versions to try in turn, and the lowest versions that pyproject.toml allows.
 FLOORS = ["numpy==1.26.*", "scipy==1.11.*", "llvmlite==0.45.*", "opt_einsum==3.3.*"]
+FLOORS += ["nutpie==0.15.2", "arviz==0.20.*"]
 STACKS = {"oldest": (["3.10"], FLOORS), "newest": (["3.15", "3.14", "3.13"], [])}
 
 # Each layer and each compiler, without the catalogue's breadth.

@@ -41,20 +41,20 @@ _STATISTICS = {
 class _NativeModel:
     """Hands nutpie a C function as it takes one from PyMC. Its public route costs 15 µs a call."""
 
-    def __init__(self, lib: Any, callback: Any, size: int, first_point: Any) -> None:
-        self.n_dim, self._lib = size, lib
+    def __init__(self, nutpie: Any, callback: Any, size: int, first_point: Any) -> None:
+        self.n_dim, self.shapes, self._lib = size, {"free": (size,)}, nutpie._lib
         self.dims = self.coords = dict[str, Any]()
-        sizes: dict[str, int] = {}  # of the axes, which new_variables fills in
-        self._model = lib.PyMcModel(
-            lib.LogpFunc(callback.gradient, callback.data, callback),
-            lib.ExpandFunc(size, size, callback.identity, callback.data, callback),
-            lib.PyVariable.new_variables(["free"], ["float64"], [(size,)], sizes, {}),
-            size,
-            sizes,
-            {},
-            first_point,
-            None,
-        )
+        lib, density = self._lib, (callback.gradient, callback.data, callback)
+        expand = lib.ExpandFunc(size, size, callback.identity, callback.data, callback)
+        if nutpie.__version__.startswith("0.15."):  # the last for Python 3.10
+            parts = size, lib.LogpFunc(size, *density), expand, first_point, [size], ["free"]
+            self._model = lib.PyMcModel(*parts)
+        else:
+            sizes: dict[str, int] = {}  # of the axes, which new_variables fills in
+            variables = lib.PyVariable.new_variables(["free"], ["float64"], [(size,)], sizes, {})
+            self._model = lib.PyMcModel(
+                lib.LogpFunc(*density), expand, variables, size, sizes, {}, first_point, None
+            )
 
     def _make_sampler(self, settings: Any, _: Any, cores: int, *rest: Any) -> Any:
         return self._lib.PySampler.from_pymc(settings, cores, self._model, *rest)
@@ -139,12 +139,19 @@ class Chains:
             try:
                 while not self._failures:
                     with contextlib.suppress(TimeoutError):
-                        return sampler.wait(timeout=0.1)
+                        trace = sampler.wait(timeout=0.1)
+                        self._raise_failure()
+                        return trace
                 sampler.cancel()
             except KeyboardInterrupt:
-                return sampler.abort()
-            finally:
+                trace = sampler.abort()
+                if self._failures:  # these draws are not the model's, and nothing may start again
+                    raise
+                return trace
+            except RuntimeError:
                 self._raise_failure()
+                raise
+        self._raise_failure()
 
     def _sample(self, cores: int, settings: dict[str, Any]) -> Any:
         nutpie, start = needed("nutpie", "nuts"), self._space.start
@@ -159,7 +166,7 @@ class Chains:
         )
         # Besides the chains' threads, nutpie has one that directs them and may take its turn.
         if callback := self._gradient.callback(start, cores + 2, self._guarded(self._off_the_path)):
-            native = _NativeModel(nutpie._lib, callback, start.size, self._jittered)
+            native = _NativeModel(nutpie, callback, start.size, self._jittered)
             try:
                 return self._wait_for(nutpie.sample(native, cores=cores, **settings))
             except _OtherPaths:  # which depends on the seed alone, and not on the threads' timing

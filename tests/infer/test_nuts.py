@@ -1,6 +1,7 @@
 """Draws against exact posteriors, and what happens when things go wrong."""
 
 import importlib
+import itertools
 import os
 import signal
 import sys
@@ -252,7 +253,14 @@ def test_a_seed_repeats_on_any_number_of_threads(monkeypatch):
     ],
 )
 def test_an_invalid_point_is_a_divergence(wall):
-    fit, warned = sample(lambda p: standard(p) + wall(p["x"]), {"x": 0.01}, draws=1500)
+    eager = []
+
+    def log_density(p):
+        eager.extend([p["x"].item()] if type(p["x"].array) is np.ndarray else [])
+        return standard(p) + wall(p["x"])
+
+    fit, warned = sample(log_density, {"x": 0.01}, draws=1500)
+    assert sum(x > 0 for x in eager) < 10  # valid points stay in machine code, on every thread
     assert "divergence" in warned
     assert_moments(fit.posterior["x"].values, stats.halfnorm.mean(), stats.halfnorm.std())
 
@@ -334,7 +342,7 @@ class Counted(chainer.FunctionNode):
     """Runs in Python at every gradient, and acts on the 3000th."""
 
     def __init__(self, calls, action):
-        self.act = lambda: calls.append(0) or len(calls) != 3000 or action()
+        self.act = lambda: next(calls) != 3000 or action()
 
     def forward(self, inputs):
         self.act()
@@ -345,36 +353,34 @@ class Counted(chainer.FunctionNode):
 
 
 def acting(action):
-    calls = []
+    calls = itertools.count()  # which two threads can share
     return lambda p: Counted(calls, action).apply([standard(p)])[0]
 
 
 def interrupt():
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_ctrl_c_returns_the_draws_so_far():
-    fit, warned = sample(acting(interrupt), {"x": 0}, warmup=50, draws=10**6, chains=3)
+    fit, warned = sample(acting(interrupt), {"x": 0}, warmup=50, draws=10**5, chains=3)
     assert "was stopped" in warned
-    assert 50 < fit.posterior.sizes["draw"] == fit.sample_stats.sizes["draw"] < 10**6
+    assert 50 < fit.posterior.sizes["draw"] == fit.sample_stats.sizes["draw"] < 10**5
     assert np.isfinite(fit.posterior["x"]).all()
     with pytest.raises(KeyboardInterrupt, match="warm-up"):
-        sample(acting(interrupt), {"x": 0}, warmup=10**6)
+        sample(acting(interrupt), {"x": 0}, warmup=10**5)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_ctrl_c_stops_machine_code_too():
-    refusals = []
+    refusals = itertools.count()
 
     def log_density(p):  # only the points beyond the wall at 0 reach Python
-        if type(p["x"].array) is np.ndarray and p["x"].array < 0:
-            refusals.append(0)
-            if len(refusals) == 300:
-                interrupt()
+        if type(p["x"].array) is np.ndarray and p["x"].array < 0 and next(refusals) == 300:
+            interrupt()
         return standard(p) + 0 * D.Normal(0, p["x"]).log_prob(0)
 
-    fit, warned = sample(log_density, {"x": 2}, warmup=20, draws=10**6)
+    fit, warned = sample(log_density, {"x": 2}, warmup=20, draws=10**5)
     assert "was stopped" in warned
     assert "recorded" not in warned
     assert (fit.posterior["x"] > 0).all()

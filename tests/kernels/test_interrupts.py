@@ -10,15 +10,10 @@ import pytest
 import chainprob.distributions as D
 from chainprob.kernels._llvm import stopping, threads
 
-pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-
-
-@pytest.fixture(autouse=True)
-def ctrl_c_raises():
-    """A shell starts its background jobs with SIGINT ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
+pytestmark = [
+    pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals"),
+    pytest.mark.usefixtures("ctrl_c_raises"),
+]
 
 
 def hidden_markov_model(steps):

@@ -17,7 +17,7 @@ from chainprob.kernels._llvm.builder import I64, call_at, counting, word_at
 
 I32 = ir.IntType(32)
 _FALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 4)
-_REJECTED = 1  # a positive status is a divergence, and a negative one is fatal
+_REJECTED, _FATAL = 1, -1  # a divergence; more threads than seats
 _HEADER, _SEAT = 8, 8  # words
 _EXPONENT = 0x7FF << 52
 
@@ -65,7 +65,8 @@ def _write_gradient(module: ir.Module, name: str) -> None:
                 b.store(bits := b.load(word_at(b, own_value)), word_at(b, value))
                 is_finite = b.icmp_signed("!=", b.and_(bits, I64(_EXPONENT)), I64(_EXPONENT))
                 b.ret(b.select(is_finite, I32(0), I32(_REJECTED)))
-    b.ret(_call(b, I32, fallback, size, x, gradient, value))
+            b.ret(_call(b, I32, fallback, size, x, gradient, value))
+    b.ret(I32(_FATAL))
 
 
 def _vector_at(address: int, size: int) -> np.ndarray:
