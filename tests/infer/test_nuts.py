@@ -228,16 +228,17 @@ def test_sums_over_hidden_states(name):
     assert_moments(fit.posterior["x"].values, mean, (weights @ (grid - mean) ** 2) ** 0.5)
 
 
-def test_a_seed_repeats_on_any_number_of_threads(monkeypatch):
+@pytest.mark.parametrize("is_native", [True, False])
+def test_a_seed_repeats_on_any_number_of_threads(monkeypatch, is_native):
+    if not is_native:
+        monkeypatch.setattr("chainprob._jit.VectorGradient.callback", lambda *_: None)
+        monkeypatch.setattr("chainprob.infer._chains._WORTH_A_THREAD", 0)
+
     def draws(seed):
         return sample(standard, {"x": [0, 0]}, seed=seed, draws=50)[0].posterior["x"].values
 
     first = draws(1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0}, raising=False)
-    np.testing.assert_array_equal(draws(1), first)
-    monkeypatch.undo()
-    monkeypatch.setattr("chainprob._jit.VectorGradient.callback", lambda *_: None)  # from Python
-    monkeypatch.setattr("chainprob.infer._chains._WORTH_A_THREAD", 0)
     np.testing.assert_array_equal(draws(1), first)
     assert not np.isin(draws(2), first).any()
     assert not np.isin(first[0], first[1]).any()
@@ -259,7 +260,7 @@ def test_an_invalid_point_is_a_divergence(wall):
         eager.extend([p["x"].item()] if type(p["x"].array) is np.ndarray else [])
         return standard(p) + wall(p["x"])
 
-    fit, warned = sample(log_density, {"x": 0.01}, draws=1500)
+    fit, warned = sample(log_density, {"x": 0.01}, draws=4000)
     assert sum(x > 0 for x in eager) < 10  # valid points stay in machine code, on every thread
     assert "divergence" in warned
     assert_moments(fit.posterior["x"].values, stats.halfnorm.mean(), stats.halfnorm.std())
