@@ -23,7 +23,7 @@ test_user_classes.py contraction/test_factor_graph.py distributions/test_bernoul
 distributions/test_categorical.py distributions/test_conformance_objects.py
 distributions/test_hard_cases.py distributions/test_multivariate_normal.py
 jit/test_calls.py jit/test_chainer_functions.py jit/test_escapes.py jit/test_update.py
-infer/test_nuts.py
+infer/test_nuts.py infer/test_nuts_faults.py
 """.split()
 
 VERSIONS = "import numpy, sys; print('Python', sys.version.split()[0], 'NumPy', numpy.__version__)"

@@ -41,9 +41,8 @@ _STATISTICS = {
 class _NativeModel:
     """Hands nutpie a C function as it takes one from PyMC. Its public route costs 15 µs a call."""
 
-    def __init__(self, nutpie: Any, callback: Any, size: int, first_point: Any) -> None:
-        self.n_dim, self.shapes, self._lib = size, {"free": (size,)}, nutpie._lib
-        self.dims = self.coords = dict[str, Any]()
+    def __init__(self, nutpie: Any, public: Any, callback: Any, first_point: Any) -> None:
+        self._public, self._lib, size = public, nutpie._lib, public.n_dim
         lib, density = self._lib, (callback.gradient, callback.data, callback)
         expand = lib.ExpandFunc(size, size, callback.identity, callback.data, callback)
         if nutpie.__version__.startswith("0.15."):  # the last for Python 3.10
@@ -55,6 +54,10 @@ class _NativeModel:
             self._model = lib.PyMcModel(
                 lib.LogpFunc(*density), expand, variables, size, sizes, {}, first_point, None
             )
+
+    def __getattr__(self, name: str) -> Any:
+        """The same model by the public route describes the draws."""
+        return getattr(self._public, name)
 
     def _make_sampler(self, settings: Any, _: Any, cores: int, *rest: Any) -> Any:
         return self._lib.PySampler.from_pymc(settings, cores, self._model, *rest)
@@ -135,7 +138,7 @@ class Chains:
 
     def _wait_for(self, sampler: Any) -> Any:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*[Mm]ore chains")  # than draws, says ArviZ
+            warnings.filterwarnings("ignore", "More chains|Found chain dim")  # than draws, to ArviZ
             try:
                 while not self._failures:
                     with contextlib.suppress(TimeoutError):
@@ -166,7 +169,7 @@ class Chains:
         )
         # Besides the chains' threads, nutpie has one that directs them and may take its turn.
         if callback := self._gradient.callback(start, cores + 2, self._guarded(self._off_the_path)):
-            native = _NativeModel(nutpie, callback, start.size, self._jittered)
+            native = _NativeModel(nutpie, compiled, callback, self._jittered)
             try:
                 return self._wait_for(nutpie.sample(native, cores=cores, **settings))
             except _OtherPaths:  # which depends on the seed alone, and not on the threads' timing
