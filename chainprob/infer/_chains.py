@@ -137,24 +137,24 @@ class Chains:
             raise self._failures[0]
 
     def _wait_for(self, sampler: Any) -> Any:
+        trace = None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "More chains|Found chain dim")  # than draws, to ArviZ
             try:
-                while not self._failures:
+                while trace is None and not self._failures:
                     with contextlib.suppress(TimeoutError):
                         trace = sampler.wait(timeout=0.1)
-                        self._raise_failure()
-                        return trace
-                sampler.cancel()
+                if trace is None:
+                    sampler.cancel()
             except KeyboardInterrupt:
                 trace = sampler.abort()
                 if self._failures:  # these draws are not the model's, and nothing may start again
                     raise
-                return trace
             except RuntimeError:
-                self._raise_failure()
-                raise
+                if not self._failures:
+                    raise
         self._raise_failure()
+        return trace
 
     def _sample(self, cores: int, settings: dict[str, Any]) -> Any:
         nutpie, start = needed("nutpie", "nuts"), self._space.start

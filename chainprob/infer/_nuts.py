@@ -96,7 +96,8 @@ def nuts(
         if derived or log_likelihood:
             found = _draws.for_each(extras, groups["posterior"], "nuts: derived or log_likelihood")
             for (group, name), stack in found.items():
-                groups[group][name] = stack
+                # ArviZ 1 cannot summarise booleans.
+                groups[group][name] = stack.astype(int) if stack.dtype == bool else stack
         _diagnostics.check_trajectories(stats, target_accept, max_depth)
         _diagnostics.check_mixing(arviz, space, groups["posterior"])
         _diagnostics.check_rounding(space, free, groups["posterior"])
