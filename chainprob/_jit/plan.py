@@ -100,7 +100,7 @@ class Plan:
         self._slots = {value: slot for slot, value in enumerate(inputs, 1) if value}
         rest = dict.fromkeys(itertools.chain(*later_inputs, *owned, by_python))
         self._slots |= {value: slot for slot, value in enumerate(rest, 1 + len(inputs))}
-        self.blanks = [None] * len(rest)
+        self._blanks = [None] * len(rest)
         self.input_slots = [[self._slots[x] for x in group] for group in later_inputs]
         self._result_slots = [[self._slots[x] for x in group] for group in owned]
         self._result_shapes = [[view.shape for view in views] for views in results]
@@ -220,6 +220,9 @@ class Plan:
 
         return in_python
 
+    def slots_for(self, arguments: Sequence[Any], reached: Sequence[Any]) -> list[Any]:
+        return [steps.Batch.NEVER, *arguments, *reached, *self._blanks]
+
     def _new_scratch(self) -> np.ndarray:
         return buffers.aligned((self._scratch.size,), np.dtype(np.uint8))
 
@@ -230,7 +233,7 @@ class Plan:
             return None
         seats = []
         for _ in range(threads):
-            slots = [batch.NEVER, _on_own_lines(x.shape), *reached, *self.blanks]
+            slots = self.slots_for([_on_own_lines(x.shape)], reached)
             for slot, _, shape, _ in self._allocations[0]:
                 slots[slot] = _on_own_lines(shape)
             ends = [slots[slot] for slot in (1, *self._result_slots[0])]

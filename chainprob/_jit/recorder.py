@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 from chainprob._chainer_internals import is_observed, settings
 from chainprob._jit import outside
 from chainprob._jit.arguments import Arguments, NotOnHost
-from chainprob._jit.builder import steps
 from chainprob._jit.patches import RunsEagerly
 from chainprob._jit.recording import Pattern, Recording, Run, record
 from chainprob.kernels import use_compiled
 
 _MOST_SIGNATURES, _MANY_RECORDINGS = 32, 16
-_MOST_PATHS = 4
-_STOP = steps.Batch.NEVER
+MOST_PATHS = 4
 
 
 @dataclasses.dataclass
@@ -108,7 +106,7 @@ class Recorder:
         if reached is None:
             paths.recordings, paths.attempts = [], 0
             return None
-        slots = [_STOP, *arguments.inputs, *reached, *plan.blanks]
+        slots = plan.slots_for(arguments.inputs, reached)
         state = recording.outside.state(arguments.generators) if recording.has_effects else ()
         frame = plan.borrow_frame()
         results = plan.run(frame, 0, slots)
@@ -125,7 +123,7 @@ class Recorder:
             paths.why_eager = "the compiled backend is off"
         if paths.why_eager:
             return None
-        if paths.attempts >= _MOST_PATHS:
+        if paths.attempts >= MOST_PATHS:
             paths.why_eager = "the data keep taking it along new paths"
             self._warn(f"runs eagerly on some calls, because {paths.why_eager}")
             return None
@@ -179,7 +177,7 @@ class _Unrecorded(Exception):
         paths, reason = self.paths, self.reason
         paths.attempts += 1
         self.recorder._latest = f"It runs eagerly, because {reason}."
-        if not reason.for_now or paths.attempts >= _MOST_PATHS:
+        if not reason.for_now or paths.attempts >= MOST_PATHS:
             paths.why_eager = str(reason)
             if not reason.is_expected or reason.for_now:
                 self.recorder._warn(f"runs eagerly, because {reason}")

@@ -10,16 +10,14 @@ from typing import Any
 import numpy as np
 
 from chainprob._chainer_internals import configured, is_observed, settings
-from chainprob._jit.builder import steps
 from chainprob._jit.escapes import JitError
 from chainprob._jit.function import ValueAndGrad
 from chainprob._jit.patches import RunsEagerly
+from chainprob._jit.recorder import MOST_PATHS
 from chainprob._jit.recording import Recording, record
 from chainprob.kernels import use_compiled
 
-_MOST_PATHS = 4
 _FIRST_PATIENCE = 50  # eager calls, which take about as long as a recording
-_STOP = steps.Batch.NEVER
 
 
 class VectorGradient:
@@ -47,7 +45,7 @@ class VectorGradient:
                 new = record(self._inner._traced, ((x,), {}), self._inner._finish, [])
             except RunsEagerly as reason:
                 return "" if reason.is_expected else str(reason)
-        self._recordings = [new, *self._recordings][:_MOST_PATHS]
+        self._recordings = [new, *self._recordings][:MOST_PATHS]
         return ""
 
     @property
@@ -70,7 +68,7 @@ class VectorGradient:
             plan, reached = recording.plan, recording.outside.inputs()
             if reached is None:
                 continue
-            frame, slots = plan.borrow_frame(), [_STOP, x, *reached, *plan.blanks]
+            frame, slots = plan.borrow_frame(), plan.slots_for([x], reached)
             if plan.is_native:
                 results = plan.run(frame, 0, slots)
             else:

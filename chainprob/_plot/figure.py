@@ -7,17 +7,11 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainprob import _arrays, kernels
+from chainprob import _arrays
+from chainprob._extras import needed
 from chainprob._plot.subject import Subject
 
 _MOST_CURVES = 10
-
-
-def _imported(name: str) -> Any:
-    try:
-        return kernels.imported(name)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("plot needs Matplotlib: pip install 'chainprob[plot]'") from error
 
 
 def plot(
@@ -54,7 +48,7 @@ def plot(
     """
     if not isinstance(d, chainer.Distribution):
         raise TypeError(f"plot takes a distribution, not {_arrays.type_name(type(d))}")
-    painters = _imported("chainprob._plot.painters")
+    painters = needed("chainprob._plot.painters", "plot", "plot")
     with chainer.no_backprop_mode(), np.errstate(all="ignore"):
         subject = Subject(d)
         x = None if data is None else subject.read(data)
@@ -100,7 +94,7 @@ def _chosen(x: np.ndarray, event: tuple[int, ...], entries: Any) -> np.ndarray:
 def _panels(ax: Any, has_check: bool) -> tuple[Any, Any]:
     if ax is None:
         size = 5 + 4 * has_check, 3.5
-        ax = _imported("matplotlib.pyplot").subplots(
+        ax = needed("matplotlib.pyplot", "plot", "plot").subplots(
             1, 1 + has_check, figsize=size, layout="constrained"
         )[1]
     main, *others = np.ravel(ax)

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from chainprob.infer._draws import Arrays, needed
+from chainprob._extras import needed
+from chainprob.infer._draws import Arrays
 from chainprob.infer._model import INVALID, Model
 from chainprob.infer._space import listed
 from chainprob.infer._warnings import warn
@@ -157,8 +158,8 @@ class Chains:
         return trace
 
     def _sample(self, cores: int, settings: dict[str, Any]) -> Any:
-        nutpie, start = needed("nutpie", "nuts"), self._space.start
-        compiled = needed("nutpie.compiled_pyfunc", "nuts").from_pyfunc(
+        nutpie, start = needed("nutpie", "nuts", "mcmc"), self._space.start
+        compiled = needed("nutpie.compiled_pyfunc", "nuts", "mcmc").from_pyfunc(
             start.size,
             self._density,
             lambda *seeds: lambda x: {"free": x},
@@ -182,7 +183,9 @@ class Chains:
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         cores = min(chains, cpus or 1)
         settings |= {"chains": chains, "draws": draws, "save_warmup": False, "blocking": False}
-        with needed("threadpoolctl", "nuts").threadpool_limits((cpus or 1) // cores, "blas"):
+        with needed("threadpoolctl", "nuts", "mcmc").threadpool_limits(
+            (cpus or 1) // cores, "blas"
+        ):
             trace = self._sample(cores, settings)
         free = trace.posterior["free"].values
         kept = _finished(np.isfinite(free).all(axis=2).sum(axis=1), chains, draws)

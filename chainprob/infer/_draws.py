@@ -8,20 +8,10 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainprob import kernels
 from chainprob._jit import JitError, jit
 from chainprob.infer._warnings import warn
 
 Arrays = dict[str, np.ndarray]
-
-
-def needed(module: str, caller: str) -> Any:
-    try:
-        return kernels.imported(module)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{caller} needs {error.name}: pip install 'chainprob[mcmc]'", name=error.name
-        ) from error
 
 
 def by_name(result: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import chainer
 import numpy as np
 from chainer import Variable
 
+from chainprob._extras import needed
 from chainprob.infer import _diagnostics, _draws
 from chainprob.infer._chains import Chains
 from chainprob.infer._model import Model, in_float64
@@ -72,8 +73,8 @@ def nuts(
     if not 0 < target_accept < 1:
         raise ValueError(f"nuts: target_accept must lie between 0 and 1, not {target_accept}")
     rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
-    _draws.needed("nutpie", "nuts")
-    arviz = _draws.needed("arviz", "nuts")
+    needed("nutpie", "nuts", "mcmc")
+    arviz = needed("arviz", "nuts", "mcmc")
     coords, dims = _draws.read_labels(coords, dims)
     with in_float64():
         model = Model("nuts", log_density, start, constraints)

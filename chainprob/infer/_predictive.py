@@ -8,6 +8,7 @@ from typing import Any
 import chainer
 import numpy as np
 
+from chainprob._extras import needed
 from chainprob.distributions import adopted
 from chainprob.infer import _draws
 from chainprob.infer._model import in_float64
@@ -39,7 +40,7 @@ def predictive(
     """
     if not hasattr(fit, "posterior"):
         raise TypeError(f"predictive takes what nuts returns, not {type(fit).__name__}")
-    arviz, posterior = _draws.needed("arviz", "predictive"), fit.posterior
+    arviz, posterior = needed("arviz", "predictive", "mcmc"), fit.posterior
     if not {"chain", "draw"} <= set(posterior.dims):
         raise ValueError("predictive: fit.posterior must keep its chain and draw axes")
     stacks = {k: x.transpose("chain", "draw", ...).values for k, x in posterior.data_vars.items()}
