@@ -77,6 +77,7 @@ PLOTS: dict[str, tuple] = {
     "Exponential": (between(0, 4), "0.5", "2"),
     "FisherSnedecor": (between(0, 4), "5, 2", "20, 20"),
     "Gamma": (between(0, 10), "1, 2", "2, 1", "9, 0.5"),
+    "GaussianNoise": (cloud(), "[[1], [2]]", "[[1, 0], [-1, 0.5]], [3, 0]"),
     "GeneralizedPareto": (between(0, 4), "0, 1, -0.4", "0, 1, 0", "0, 1, 1"),
     "Geometric": (between(1, 10), "0.2", "0.6"),
     "Gumbel": (between(-3, 9), "0, 1", "2, 2"),
@@ -90,6 +91,7 @@ PLOTS: dict[str, tuple] = {
     "Kumaraswamy": (between(0, 1), "2, 5", "0.5, 0.5", "5, 2"),
     "LKJCholesky": (cloud((1, 0), (2, 0)), "3, 1", "3, 20"),
     "Laplace": (between(-6, 6), "0, 1", "2, 2"),
+    "LinearChainCRF": (path, "0 * eye(40, 3), 3 * eye(3)"),
     "LinearGaussianSSM": (
         path,
         "unit, [[1]], unit, [[1]], unit, 100",

@@ -31,6 +31,7 @@ from chainprob.distributions.discretized import Discretized
 from chainprob.distributions.exponential import Exponential
 from chainprob.distributions.fisher_snedecor import FisherSnedecor
 from chainprob.distributions.gamma import Gamma
+from chainprob.distributions.gaussian_noise import GaussianNoise
 from chainprob.distributions.generalized_pareto import GeneralizedPareto
 from chainprob.distributions.geometric import Geometric
 from chainprob.distributions.gumbel import Gumbel
@@ -43,6 +44,7 @@ from chainprob.distributions.inverse_gamma import InverseGamma
 from chainprob.distributions.inverse_wishart import InverseWishart
 from chainprob.distributions.kumaraswamy import Kumaraswamy
 from chainprob.distributions.laplace import Laplace
+from chainprob.distributions.linear_chain_crf import LinearChainCRF
 from chainprob.distributions.linear_gaussian_ssm import LinearGaussianSSM
 from chainprob.distributions.lkj_cholesky import LKJCholesky
 from chainprob.distributions.log_normal import LogNormal
@@ -100,6 +102,7 @@ __all__ = [
     "Exponential",
     "FisherSnedecor",
     "Gamma",
+    "GaussianNoise",
     "GeneralizedPareto",
     "Geometric",
     "Gumbel",
@@ -113,6 +116,7 @@ __all__ = [
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
+    "LinearChainCRF",
     "LinearGaussianSSM",
     "LogNormal",
     "Logistic",

@@ -19,8 +19,19 @@ from chainprob._random import Noise
 from chainprob.distributions._bases.observations import Observations
 from chainprob.distributions._bases.sequence import Axes, SequenceModel
 from chainprob.distributions._core.parametric import Parametric, parameter
+from chainprob.distributions._foreign import adopted
 from chainprob.distributions.categorical import Categorical
-from chainprob.functions import as_dtype, at_step, hmm, kept_where, log_softmax, node_for, plus
+from chainprob.distributions.independent import Independent
+from chainprob.functions import (
+    as_dtype,
+    at_step,
+    hmm,
+    kept_where,
+    log_softmax,
+    node_for,
+    plus,
+    sum_last,
+)
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, formula, ops
 from chainprob.transforms import Point, draw_point, exact_log_prob_at
 
@@ -52,7 +63,8 @@ class HiddenMarkovModel(SequenceModel):
 
     Data have shape ``(..., T) + emission.event_shape``. Every method that takes data also takes
     ``lengths`` (...), the number of steps before each sequence's padding, and ``mask`` (..., T),
-    which is false at missing steps. Whatever those steps hold is ignored, NaN included.
+    which is false at missing steps. Whatever those steps hold is ignored, NaN included. If the
+    emission is ``Independent`` over its entries, ``observed`` marks them one by one.
 
     Args:
         initial_logit: Shape (..., K). A logit of ``-inf`` forbids a state.
@@ -125,6 +137,8 @@ class HiddenMarkovModel(SequenceModel):
     def _evidence(self, data: Observations) -> Variable:
         """Each step's log-probability in each state, (..., T, K); 0 where nothing was seen."""
         x, emission, own = data.x, self.emission, self._observation_shape
+        if data.observed is not None and own:
+            return self._evidence_by_entry(data)
         if data.seen is not None and (chainer.is_debug() or not isinstance(emission, Parametric)):
             x = _with_gaps_filled(x, data.seen, own)
         shape = (*x.shape[: x.ndim - len(own)], 1, *own)
@@ -136,11 +150,30 @@ class HiddenMarkovModel(SequenceModel):
         evidence = as_dtype(emission.log_prob(x), self._parameters.dtype)
         return evidence if data.seen is None else kept_where(evidence, data.seen[..., None])
 
+    def _evidence_by_entry(self, data: Observations) -> Variable:
+        entries, ndim = self.emission, len(self._observation_shape)
+        while isinstance(entries, Independent):
+            entries = entries.distribution
+        if entries.event_shape:
+            raise ValueError(
+                "HiddenMarkovModel: observed needs an emission that is Independent over every "
+                f"entry, not {type(entries).__name__}; for whole steps, give mask"
+            )
+        by_state = (..., None, *[slice(None)] * ndim)
+        x = _with_gaps_filled(data.x, data.observed, ())[by_state]
+        scores = kept_where(adopted(entries).log_prob(x), data.observed[by_state])
+        return sum_last(as_dtype(scores, self._parameters.dtype), ndim)
+
     def log_prob(
-        self, x: ArrayLike, *, lengths: ArrayLike = None, mask: ArrayLike = None
+        self,
+        x: ArrayLike,
+        *,
+        lengths: ArrayLike = None,
+        mask: ArrayLike = None,
+        observed: ArrayLike = None,
     ) -> Variable:
         """The log-likelihood of each sequence, summed over every path of states."""
-        d, data = self._observe("log_prob", x, lengths, mask)
+        d, data = self._observe("log_prob", x, lengths, mask, observed)
         inputs = d.initial_logit, d.transition_logit, d._evidence(data)
         return self._to_batch(hmm.HiddenMarkovLogProb().apply(inputs)[0])
 
@@ -173,34 +206,50 @@ class HiddenMarkovModel(SequenceModel):
         return Categorical(logit=logit, validate_args=False)
 
     def filter(
-        self, x: ArrayLike, *, lengths: ArrayLike = None, mask: ArrayLike = None
+        self,
+        x: ArrayLike,
+        *,
+        lengths: ArrayLike = None,
+        mask: ArrayLike = None,
+        observed: ArrayLike = None,
     ) -> Categorical:
         """The state at each step given the data up to it, with batch shape (..., T)."""
-        d, data = self._observe("filter", x, lengths, mask)
+        d, data = self._observe("filter", x, lengths, mask, observed)
         return d._states(d._filtered("filter", d._evidence(data)), data)
 
     def smooth(
-        self, x: ArrayLike, *, lengths: ArrayLike = None, mask: ArrayLike = None
+        self,
+        x: ArrayLike,
+        *,
+        lengths: ArrayLike = None,
+        mask: ArrayLike = None,
+        observed: ArrayLike = None,
     ) -> Categorical:
         """The state at each step given all the data, with batch shape (..., T)."""
-        d, data = self._observe("smooth", x, lengths, mask)
+        d, data = self._observe("smooth", x, lengths, mask, observed)
         evidence = d._evidence(data)
         past = d._filtered("smooth", evidence)
-        future = hmm.look_back(d.initial_logit, d.transition_logit, evidence)
+        future = hmm.look_back(hmm.normalise(d.initial_logit, d.transition_logit)[1], evidence)
         return d._states(plus(past, future), data)
 
     def viterbi(
-        self, x: ArrayLike, *, lengths: ArrayLike = None, mask: ArrayLike = None
+        self,
+        x: ArrayLike,
+        *,
+        lengths: ArrayLike = None,
+        mask: ArrayLike = None,
+        observed: ArrayLike = None,
     ) -> BestPath:
         """The likeliest ``states``, and their joint ``log_prob`` with the data.
 
         Undefined input, such as NaN data, gives states of -1 and NaN.
         """
-        d, data = self._observe("viterbi", x, lengths, mask)
-        inputs = d.initial_logit, d.transition_logit, d._evidence(data)
+        d, data = self._observe("viterbi", x, lengths, mask, observed)
+        inputs = *hmm.normalise(d.initial_logit, d.transition_logit), d._evidence(data)
         with chainer.no_backprop_mode():
             logit = d._filtered("viterbi", inputs[2]).array
-        path, score = hmm.best_path(*inputs, data.ends())
+        path = hmm.best_path(*inputs, data.ends())
+        score = hmm.path_score(*inputs, path)
         with quietly_on(path) as xp:
             undefined = xp.isnan(logit).any(axis=(-2, -1))
             path = xp.where(undefined[..., None], -1, path)
@@ -223,9 +272,10 @@ class HiddenMarkovModel(SequenceModel):
         *,
         lengths: ArrayLike = None,
         mask: ArrayLike = None,
+        observed: ArrayLike = None,
     ) -> Variable:
         """Draw whole paths of states given the data: int64, ``sample_shape + (..., T)``."""
-        d, data = self._observe("sample_posterior", x, lengths, mask)
+        d, data = self._observe("sample_posterior", x, lengths, mask, observed)
         shape = _arrays.as_shape(sample_shape, "sample_shape") + data.batch_shape
         with chainer.no_backprop_mode():
             logit = d._filtered("sample_posterior", d._evidence(data))

@@ -1,11 +1,13 @@
 """Differentiable functions and the FunctionNodes behind the distributions."""
 
+from chainprob.functions import _kalman as kalman
 from chainprob.functions import _mixture as mixtures
 from chainprob.functions._arithmetic import (
     add,
     as_dtype,
     choose,
     kept_where,
+    minus,
     plus,
     rounded,
     subtract,
@@ -57,11 +59,18 @@ from chainprob.functions._mvn.root import COVARIANCE, PRECISION, TRIANGLE, Root,
 from chainprob.functions._mvn.woodbury import Woodbury, factor_of_sum, in_float64
 from chainprob.functions._node import Node
 from chainprob.functions._sequences import _hmm as hmm
-from chainprob.functions._sequences import _kalman as kalman
-from chainprob.functions._sequences._kalman import Filter, System, root_of, square
-from chainprob.functions._sequences._kalman_likelihood import KalmanLogProb
+from chainprob.functions._sequences._crf import Chain
 from chainprob.functions._sequences._linear import scan
-from chainprob.functions._sequences._steps import at_step, concatenated, flipped, joined, product
+from chainprob.functions._sequences._steps import (
+    at_step,
+    concatenated,
+    flipped,
+    joined,
+    picked,
+    product,
+    side_by_side,
+    zeros_beside,
+)
 from chainprob.functions._softmax import log_softmax, logsumexp_last
 from chainprob.functions._special import (
     betainc,

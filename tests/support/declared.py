@@ -45,6 +45,7 @@ Discretized: log_prob sample_n
 Exponential: log_prob log_tails icdf mean mode stddev entropy
 FisherSnedecor: log_prob mean mode variance entropy
 GammaBase: log_prob log_tails icdf mean mode stddev entropy
+GaussianNoise: log_prob mean mode variance stddev covariance entropy covariance_matrix scale_tril
 GeneralizedPareto: log_prob log_tails icdf mean mode stddev entropy
 Geometric: log_prob log_tails icdf mean mode stddev entropy
 HalfCauchy: log_prob log_tails icdf mean mode stddev entropy
@@ -56,8 +57,9 @@ InverseGamma: log_prob log_tails icdf mean mode stddev entropy
 InverseWishart: mean mode variance entropy
 Kumaraswamy: log_prob log_tails icdf mean mode stddev entropy
 LKJCholesky: log_prob mean mode variance stddev entropy dim
+LinearChainCRF: log_prob mode entropy log_partition marginals pairwise_marginals
 LinearGaussianSSM: log_prob mean mode variance entropy initial transition_noise observation_noise
-    filter smooth sample_posterior sample_n
+    filter smooth predict innovations sample_posterior sample_n
 LocationScale: log_prob log_tails icdf mean mode stddev entropy
 LogNormal: log_prob log_tails icdf mean mode stddev entropy
 LogisticNormal: log_prob sample_and_log_prob
@@ -108,6 +110,7 @@ KL_RULES = {
     GammaBase Geometric Gumbel HalfCauchy HalfNormal InverseGamma InverseWishart LKJCholesky Laplace
     LogNormal LogisticNormal Masked MatrixNormal Multinomial Normal OneHotCategorical Pareto Poisson
     TanhNormal TransformedDistribution TruncatedNormal Uniform VonMises Weibull Wishart
+    LinearChainCRF
     """.split()
 } | _read("""
 Bernoulli: Poisson

@@ -19,8 +19,16 @@ class Observations(NamedTuple):
     batch_shape: Shape
     """That of the model, the data, the mask and the lengths together."""
     seen: Any
-    """Booleans (..., T) that combine the mask and the lengths, or None if every step counts."""
+    """Booleans (..., T) that are false where nothing was seen, or None if every step counts."""
     lengths: Any
+    observed: Any = None
+    """Booleans (..., T, *observation) that also mark single entries, or None."""
+
+    def entries(self, ndim: int) -> Any:
+        """Which entries of x count, or None for all. An observation has ``ndim`` axes."""
+        if self.observed is not None or self.seen is None:
+            return self.observed
+        return self.seen[(..., *[None] * ndim)]
 
     def ends(self) -> Any:
         """The length of each sequence."""
@@ -35,7 +43,11 @@ def _whole_numbers(what: str, value: ArrayLike, high: int, device: Any, check: b
         host = np.asarray(chainer.backends.cuda.to_cpu(array), np.float64)
         wrong = ~((host >= 0) & (host <= high) & (np.floor(host) == host))
         if (index := first_index(wrong)) is not None:
-            kind = "booleans" if what.endswith("mask") else f"whole numbers from 0 to {high}"
+            kind = (
+                "booleans"
+                if what.endswith(("mask", "observed"))
+                else f"whole numbers from 0 to {high}"
+            )
             found = str(chainer.backends.cuda.to_cpu(array)[index]).removesuffix(".0")
             raise ValueError(f"{what} must hold {kind}, but is {found}{at_index(index)}")
     array = device.send(array)
@@ -48,6 +60,7 @@ def read_observations(
     x: Variable,
     lengths: ArrayLike,
     mask: ArrayLike,
+    observed: ArrayLike,
     batch_shape: Shape,
     observation_shape: Shape,
     validate_args: bool | None,
@@ -69,6 +82,15 @@ def read_observations(
                 f"{x.shape}, not {mask.shape}"
             )
         shapes[f"mask {mask.shape} with batch"] = mask.shape[:-1]
+    if observed is not None:
+        observed = _whole_numbers(f"{owner}: observed", observed, 1, device, check)
+        split = observed.ndim - len(observation_shape) - 1
+        if split < 0 or observed.shape[split:] != x.shape[axis:]:
+            raise ValueError(
+                f"{owner}: observed must end in {x.shape[axis:]}, like x {x.shape}, "
+                f"but has shape {observed.shape}; for whole steps, give mask"
+            )
+        shapes[f"observed {observed.shape} with batch"] = observed.shape[:split]
     if lengths is not None:
         lengths = _whole_numbers(f"{owner}: lengths", lengths, steps, device, check)
         shapes["lengths"] = lengths.shape
@@ -78,4 +100,8 @@ def read_observations(
             seen = xp.arange(steps) < lengths[..., None]
         if mask is not None:
             seen = mask != 0 if seen is None else seen & (mask != 0)
-    return Observations(x, steps, batch_shape, seen, lengths)
+        if observed is not None:
+            lift = (..., *[None] * len(observation_shape))
+            observed = observed != 0 if seen is None else (observed != 0) & seen[lift]
+            seen = observed.any(axis=tuple(range(-len(observation_shape), 0)))
+    return Observations(x, steps, batch_shape, seen, lengths, observed)

@@ -48,11 +48,27 @@ def _arrays_in(part: chainer.Distribution) -> Mapping[str, Any]:
     return {name: value for name, value in reachable(part) if isinstance(value, Variable)}
 
 
+def _with_gap(xp: Any, marks: Any, ndim: int) -> Any:
+    """One more step, of False. Time has ``ndim`` axes after it."""
+    if marks is None:
+        return None
+    axis = marks.ndim - ndim - 1
+    gap = xp.zeros((*marks.shape[:axis], 1, *marks.shape[axis + 1 :]), bool)
+    return xp.concatenate([marks, gap], axis=axis)
+
+
 class SequenceModel(Parametric):
     """A family built from arrays and from other distributions, its parts."""
 
     _axes: ClassVar[dict[str, Axes]]
     """For each argument of the constructor, in order."""
+
+    def _axes_of(self, name: str) -> Axes:
+        """A part that is one of several in an argument is named like ``initial[1]``."""
+        return self._axes[name.partition("[")[0]]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {**self._parameters.variables(), **self._parts}
 
     def __init__(
         self,
@@ -66,16 +82,16 @@ class SequenceModel(Parametric):
             require_distribution(owner, name, part)
         shapes = {name: _arrays.read(v, f"{owner}: {name}").shape for name, v in arrays.items()}
         self._ndims = {
-            name: max(self._axes[name].own, len(shape) - self._axes[name].split(shape))
+            name: max(self._axes_of(name).own, len(shape) - self._axes_of(name).split(shape))
             for name, shape in shapes.items()
         }
         self._parts, self._validate_args = dict(parts), validate_args
         shapes |= {name: part.batch_shape for name, part in parts.items()}
         super().__init__(arrays, validate_args)
-        self._varying = [n for n, shape in shapes.items() if self._axes[n].entries(shape) != 1]
+        self._varying = [n for n, shape in shapes.items() if self._axes_of(n).entries(shape) != 1]
         self._num_steps = self._count_steps(shapes, num_steps)
         batches = {
-            f"{name} {shape} with batch": shape[: self._axes[name].split(shape)]
+            f"{name} {shape} with batch": shape[: self._axes_of(name).split(shape)]
             for name, shape in shapes.items()
         }
         self._batch_shape = _arrays.broadcast_shape(owner, batches)
@@ -89,7 +105,7 @@ class SequenceModel(Parametric):
         if num_steps is not None:
             claims["num_steps"] = as_int(num_steps, f"{owner}: num_steps", least=1)
         for name in self._varying:
-            axes = self._axes[name]
+            axes = self._axes_of(name)
             claims[f"{name} {shapes[name]}"] = axes.entries(shapes[name]) + (axes.lag or 0)
         if len(set(claims.values())) > 1 or 0 in claims.values():
             listed = ", ".join(f"{name} gives {steps}" for name, steps in claims.items())
@@ -172,7 +188,7 @@ class SequenceModel(Parametric):
         return super()._is_plain and all(getattr(part, "_is_plain", False) for part in parts)
 
     def _observe(
-        self, method: str, x: ArrayLike, lengths: ArrayLike, mask: ArrayLike
+        self, method: str, x: ArrayLike, lengths: ArrayLike, mask: ArrayLike, observed: ArrayLike
     ) -> tuple[Any, Observations]:
         """Return this model and the checked data, on one device."""
         owner = f"{type(self).__name__}.{method}"
@@ -181,7 +197,8 @@ class SequenceModel(Parametric):
         if isinstance(given, _arrays.Literal):
             given = _arrays.constant(given.array, model._parameters.device)
         shapes = self._batch_shape, self._observation_shape
-        data = read_observations(owner, given, lengths, mask, *shapes, self._validate_args)
+        gaps = lengths, mask, observed
+        data = read_observations(owner, given, *gaps, *shapes, self._validate_args)
         if method != "forecast" and self._num_steps not in (None, data.steps):
             why = f" (time is an axis of {' and '.join(self._varying)})" if self._varying else ""
             raise ValueError(
@@ -192,19 +209,25 @@ class SequenceModel(Parametric):
 
     def _require_possible(self, method: str, impossible: Any) -> None:
         """Refuse to condition on evidence of probability 0. On a GPU this waits for the answer."""
-        checks = _arrays.should_validate(self._validate_args, on_host=True)
-        if checks and (index := first_index(impossible)) is not None:
-            place = f" at batch index {index}" if index else ""
-            raise ValueError(
-                f"{type(self).__name__}.{method}: x is impossible under the model{place}: "
-                "its log_prob is -inf, so it has no posterior"
-            )
+        fault = (
+            "x is impossible under the model{place}: its log_prob is -inf, so it has no posterior"
+        )
+        self._refuse(method, impossible, fault)
+
+    def _refuse(self, method: str, is_bad: Any, fault: str, *, waits: bool = True) -> None:
+        """Raise for the first bad member. ``waits`` makes that the default on a GPU too."""
+        on_host = waits or isinstance(is_bad, np.ndarray | np.generic)
+        checks = is_bad is not None and _arrays.should_validate(self._validate_args, on_host)
+        if checks and (index := first_index(is_bad)) is not None:
+            step, index = (index[-1], index[:-1]) if "{step}" in fault else (None, index)
+            fault = fault.format(place=f" at batch index {index}" if index else "", step=step)
+            raise ValueError(f"{type(self).__name__}.{method}: {fault}")
 
     def _window(self, start: int, stop: int, **replaced: Any) -> Any:
         """The model of the steps from ``start`` to ``stop``, with some arguments replaced."""
-        arguments = {**self._parameters.variables(), **self._parts, **replaced}
+        arguments = self._arguments() | replaced
         for name in self._varying:
-            own, lag = self._axes[name]
+            own, lag = self._axes_of(name)
             whole = indexable(arguments[name]) if name in self._parts else arguments[name]
             arguments[name] = whole[(..., slice(start, stop - (lag or 0)), *[slice(None)] * own)]
         kind: Any = next(base for base in type(self).__mro__ if "_axes" in vars(base))
@@ -217,14 +240,20 @@ class SequenceModel(Parametric):
         raise NotImplementedError
 
     def forecast(
-        self, x: ArrayLike, steps: int = 1, *, lengths: ArrayLike = None, mask: ArrayLike = None
+        self,
+        x: ArrayLike,
+        steps: int = 1,
+        *,
+        lengths: ArrayLike = None,
+        mask: ArrayLike = None,
+        observed: ArrayLike = None,
     ) -> Any:
         """The joint distribution of the next ``steps`` observations: a model of the same kind.
 
         With ``lengths``, each forecast starts at the end of its own sequence. Parameters that vary
         in time must cover both ``x`` and the steps after it.
         """
-        model, data = self._observe("forecast", x, lengths, mask)
+        model, data = self._observe("forecast", x, lengths, mask, observed)
         owner, past = f"{type(self).__name__}.forecast", data.steps
         steps = as_int(steps, f"{owner}: steps", least=1)
         if self._varying and lengths is not None:
@@ -240,13 +269,14 @@ class SequenceModel(Parametric):
         # One more step, with nothing observed, carries the state past the end of the data.
         x, ndim = data.x, len(self._observation_shape)
         if data.seen is not None and x.dtype.kind == "f":  # debug mode would refuse a NaN in a gap
-            x = kept_where(x, data.seen[(..., *[None] * ndim)])
+            x = kept_where(x, data.entries(ndim))
         axis = x.ndim - ndim - 1
         last = x[(*[slice(None)] * axis, slice(past - 1, past))]
         with quietly_on(data.x.array) as xp:
             seen = xp.ones(past, bool) if data.seen is None else data.seen
-            seen = xp.concatenate([seen, xp.zeros((*seen.shape[:-1], 1), bool)], axis=-1)
-        longer = data._replace(x=concatenated(x, last, axis), seen=seen, steps=past + 1)
+            seen, entries = _with_gap(xp, seen, 0), _with_gap(xp, data.observed, ndim)
+        x = concatenated(x, last, axis)
+        longer = data._replace(x=x, seen=seen, observed=entries, steps=past + 1)
         start = model._window(0, past + 1)._start_at(longer, data.ends())
         return model._window(past, past + steps, **start)
 
@@ -257,7 +287,7 @@ class SequenceModel(Parametric):
         other = self._with(self._parameters.selecting(self._batch_shape, index), shape)
         other._parts = dict(self._parts)
         for name, part in self._parts.items():
-            if split := self._axes[name].split(part.batch_shape):
+            if split := self._axes_of(name).split(part.batch_shape):
                 own = part.batch_shape[split:]
                 whole = indexable(part).expand(self._batch_shape + own)
                 other._parts[name] = whole[(*index, *[slice(None)] * len(own))]
@@ -265,8 +295,7 @@ class SequenceModel(Parametric):
 
     def __repr__(self) -> str:
         with chainer.no_backprop_mode():
-            texts = {name: summarise(v) for name, v in self._parameters.variables().items()}
-        texts |= {name: repr(part) for name, part in self._parts.items()}
+            texts = {name: summarise(value) for name, value in self._arguments().items()}
         shown = [f"{name}={texts[name]}" for name in self._axes]
         shown += [f"num_steps={self._num_steps}"] * (self._num_steps is not None)
         shown += [f"batch_shape={self._batch_shape}"] * bool(self._batch_shape)

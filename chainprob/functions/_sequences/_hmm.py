@@ -222,37 +222,41 @@ def normalise(start: Variable, moves: Variable) -> tuple[Variable, Variable]:
     return log_softmax(as_dtype(start, FLOAT64)), log_softmax(as_dtype(_with_time(moves), FLOAT64))
 
 
-def look_back(start: Variable, moves: Variable, evidence: Variable) -> Variable:
+def look_back(log_moves: Variable, evidence: Variable) -> Variable:
     """The log-likelihood of the later steps from each state, up to a constant for each step."""
-    with quietly_on(start.array) as xp:
-        flat = xp.zeros(start.shape[-1])
-    backwards = _steps.flipped(normalise(start, moves)[1])[..., ::-1, :, :]
+    with quietly_on(log_moves.array) as xp:
+        flat = xp.zeros(log_moves.shape[-1])
+    backwards = _steps.flipped(log_moves)[..., ::-1, :, :]
     node = HiddenMarkovLogProb(normalise=False, predict=True)
     return node.apply((flat, backwards, evidence[..., ::-1, :]))[1][..., ::-1, :]
 
 
-def best_path(
-    start: Variable, moves: Variable, evidence: Variable, lengths: Any
-) -> tuple[Any, Variable]:
-    """The likeliest states, -1 after ``lengths``, and their joint log-probability in float64."""
-    start, moves = normalise(start, moves)
+def best_path(start: Variable, log_moves: Variable, evidence: Variable, lengths: Any) -> Any:
+    """The states with the highest total score, and -1 after ``lengths``."""
     steps, k = evidence.shape[-2:]
-    shapes = start.shape[:-1], moves.shape[:-3], evidence.shape[:-2], lengths.shape
+    shapes = start.shape[:-1], log_moves.shape[:-3], evidence.shape[:-2], lengths.shape
     batch = np.broadcast_shapes(*shapes)
     count = math.prod(batch)
     with quietly_on(evidence.array) as xp:
-        given = table(start.array, 1), table(moves.array, 3), table(evidence.array, 2)
+        given = table(start.array, 1), table(log_moves.array, 3), table(evidence.array, 2)
         path, origin = xp.empty((count, steps), np.int64), xp.zeros((count, steps, k), np.int64)
         rest = table(lengths, 0, path.dtype), path, origin, xp.empty((count, 2, k))
         recursions.viterbi(count, steps * k * k, rows_of(xp, batch, *shapes), *given, *rest, k=k)
-        path = path.reshape(*batch, steps)
-        inside, pairs = path >= 0, path[..., :-1] * k + path[..., 1:]
-    flat_moves = F.reshape(moves, (*moves.shape[:-2], k * k))
+    return path.reshape(*batch, steps)
+
+
+def path_score(start: Variable, log_moves: Variable, evidence: Variable, path: Any) -> Variable:
+    """The total score of states (..., T), in float64. Those of -1 do not count."""
+    k = evidence.shape[-1]
+    with quietly_on(path) as xp:
+        inside, path = path >= 0, xp.maximum(path, 0)
+        pairs = path[..., :-1] * k + path[..., 1:]
+    flat_moves = F.reshape(log_moves, (*log_moves.shape[:-2], k * k))
     score = kept_where(_steps.picked(start, path[..., 0]), inside[..., 0])
     for scores, labels, counted in (flat_moves, pairs, inside[..., 1:]), (evidence, path, inside):
         terms = kept_where(as_dtype(_steps.picked(scores, labels), FLOAT64), counted)
         score = plus(score, sum_last(terms, 1))
-    return path, score
+    return score
 
 
 def draw_path(logit: Any, log_moves: Any, uniform: Any) -> Any:

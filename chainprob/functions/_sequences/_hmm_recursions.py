@@ -1,4 +1,4 @@
-"""The recursions of a hidden Markov model over ``k`` states. See ``_lanes`` for the notation.
+"""The recursions of a hidden Markov model over ``k`` states.
 
 ``rows[s]`` gives the sequence's row in each input table. A table of transitions has one entry for
 each move, or one for all of them.

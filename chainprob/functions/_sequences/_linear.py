@@ -47,6 +47,18 @@ def _scan(
                     y[s, t, i, j] += sum(half[s, i, h] * maps[a, move, j, h] for h in range(n))
 
 
+def scan_arrays(maps: Any, terms: Any, *, reverse: bool = False, two_sided: bool = False) -> Any:
+    batch, own = np.broadcast_shapes(maps.shape[:-3], terms.shape[:-3]), terms.shape[-3:]
+    count = math.prod(batch)
+    with quietly_on(terms) as xp:
+        y = xp.empty((count, *own))
+        rows = rows_of(xp, batch, maps.shape[:-3], terms.shape[:-3])
+        arrays = rows, table(maps, 3), table(terms, 3), y, xp.empty((count, *own[1:]))
+        modes = {"reverse": int(reverse), "two_sided": int(two_sided)}
+        _scan(count, math.prod(own) * (own[1] + 1), *arrays, **modes)
+    return y.reshape(batch + own)
+
+
 class LinearScan(Node):
     """``y[t] = M @ y[t - 1] + terms[t]``, in float64, with one ``M`` for each move or for all.
 
@@ -62,17 +74,8 @@ class LinearScan(Node):
 
     def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
         self.keep_inputs(inputs)
-        maps, terms = inputs
-        batch, own = np.broadcast_shapes(maps.shape[:-3], terms.shape[:-3]), terms.shape[-3:]
-        count = math.prod(batch)
-        with quietly_on(terms) as xp:
-            y = xp.empty((count, *own))
-            rows = rows_of(xp, batch, maps.shape[:-3], terms.shape[:-3])
-            arrays = rows, table(maps, 3), table(terms, 3), y, xp.empty((count, *own[1:]))
-            modes = {"reverse": int(self.reverse), "two_sided": int(self.two_sided)}
-            _scan(count, math.prod(own) * (own[1] + 1), *arrays, **modes)
         self.retain_outputs((0,))
-        return (y.reshape(batch + own),)
+        return (scan_arrays(*inputs, reverse=self.reverse, two_sided=self.two_sided),)
 
     def backward(self, indexes: Sequence[int], upstream: Sequence[Variable]) -> list[Variable]:
         maps, terms = self.kept_inputs()

@@ -11,6 +11,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob._arrays import quietly_on
+from chainprob.functions._arithmetic import plus
 from chainprob.functions._categorical import Labels, Pick
 from chainprob.functions._node import Node
 from chainprob.kernels import Shape, sum_to
@@ -126,6 +127,24 @@ def joined(*spans: tuple[Variable, int]) -> Variable:
     batch = np.broadcast_shapes(*(x.shape[:-3] for x, _ in spans))
     first, second = [F.broadcast_to(x, (*batch, steps, *x.shape[-2:])) for x, steps in spans]
     return concatenated(first, second, len(batch))
+
+
+def side_by_side(left: Variable, right: Variable) -> Variable:
+    """The columns of two stacks of matrices, whose other axes broadcast."""
+    shape = np.broadcast_shapes(left.shape[:-1], right.shape[:-1])
+    left, right = (F.broadcast_to(x, (*shape, x.shape[-1])) for x in (left, right))
+    return concatenated(left, right, len(shape))
+
+
+def zeros_beside(like: Variable, *shape: int) -> Variable:
+    with quietly_on(like.array) as xp:
+        return Variable(xp.zeros(shape, like.dtype), requires_grad=False)
+
+
+def with_value(x: Variable, array: Any) -> Variable:
+    """The derivatives of ``x``, at a value that was found more exactly."""
+    with quietly_on(array):
+        return plus(x, array - x.array)
 
 
 def picked(table: Variable, labels: Any) -> Variable:

@@ -71,6 +71,44 @@ HMM = Family(
 )
 
 
+class EnumeratedTags:
+    """SciPy's stand-in for a linear-chain CRF."""
+
+    def __init__(self, unary, transition):
+        steps, k = unary.shape
+        self.paths = paths = np.array(list(itertools.product(range(k), repeat=steps)), int)
+        moves = np.broadcast_to(transition, (max(0, steps - 1), k, k))
+        score = unary[np.arange(steps), paths].sum(1)
+        score += moves[np.arange(len(moves)), paths[:, :-1], paths[:, 1:]].sum(1)
+        self.log_partition = special.logsumexp(score)
+        self.log_p = score - self.log_partition
+
+    def logpmf(self, x):
+        return self.log_p[(self.paths == x).all(1)][0]
+
+    def entropy(self):
+        return special.entr(np.exp(self.log_p)).sum()
+
+
+def best_tags(**scores):
+    law = EnumeratedTags(**scores)
+    return law.paths[law.log_p.argmax()]
+
+
+CRF = Family(
+    "LinearChainCRF",
+    D.LinearChainCRF,
+    {
+        "unary": between(-1, 1, np.inf, (STEPS, 2)),
+        "transition": between(-1, 1, np.inf, (2, 2)),
+    },
+    EnumeratedTags,
+    expected={"mode": best_tags},
+    lacks=(*TAILS, "icdf", "mean", "variance", "stddev"),
+    outside=([0, 2, 0], [0.5, 0, 0], [1, 1, -1]),
+)
+
+
 class Dense:
     """A state-space model as one Gaussian over all its states and observations.
 
@@ -157,4 +195,23 @@ SSM = Family(
     outside=([[0], [np.inf], [-np.inf]],),
 )
 
-ROWS = [HMM, SSM]
+NOISE = Family(
+    "GaussianNoise",
+    D.GaussianNoise,
+    {
+        "factor": Values(
+            lambda rng, shape: rng.uniform(-0.4, 0.4, shape) + np.eye(2, 3), np.inf, (2, 3)
+        ),
+        "loc": between(-1, 1, event_shape=(2,)),
+    },
+    lambda factor, loc: stats.multivariate_normal(loc, factor @ factor.T),
+    expected={
+        "mode": lambda factor, loc: loc,
+        "variance": lambda factor, loc: (factor**2).sum(1),
+        "stddev": lambda factor, loc: np.sqrt((factor**2).sum(1)),
+    },
+    lacks=(*TAILS, "icdf"),
+    outside=([0, np.inf],),
+)
+
+ROWS = [HMM, CRF, SSM, NOISE]

@@ -1,0 +1,42 @@
+"""A matrix put together from blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from chainer import Variable
+
+from chainprob._arrays import quietly_on
+from chainprob.functions._node import Node
+from chainprob.functions._sequences._steps import shrink
+from chainprob.kernels import Shape
+
+
+class _Placed(Node):
+    def __init__(self, shape: Shape, corners: Sequence[Shape]) -> None:
+        self.shape, self.corners = shape, corners
+
+    def _index(self, corner: Shape, block: Shape) -> tuple[Any, ...]:
+        sizes = block[len(block) - len(corner) :]
+        return (..., *(slice(at, at + size) for at, size in zip(corner, sizes, strict=True)))
+
+    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any]:
+        self.shapes = [x.shape for x in inputs]
+        batch = np.broadcast_shapes(*(shape[: -len(self.shape)] for shape in self.shapes))
+        with quietly_on(inputs[0]) as xp:
+            whole = xp.zeros(batch + self.shape, inputs[0].dtype)
+            for corner, x in zip(self.corners, inputs, strict=True):
+                whole[self._index(corner, x.shape)] += x
+        return (whole,)
+
+    def backward(self, indexes: Sequence[int], upstream: Sequence[Variable]) -> list[Variable]:
+        pairs = ((self.corners[index], self.shapes[index]) for index in indexes)
+        return [shrink(upstream[0][self._index(at, shape)], shape) for at, shape in pairs]
+
+
+def placed(shape: Shape, blocks: Sequence[tuple[Shape, Variable]]) -> Variable:
+    """Zeros of ``shape``, plus each block with its first entry at its corner. Batches broadcast."""
+    corners, values = zip(*blocks, strict=True)
+    return _Placed(shape, corners).apply(values)[0]
