@@ -46,6 +46,7 @@ ifeq ($(ARGS),)
 	$(TIMED) benchmarks/sweep.py
 	$(TIMED) benchmarks/training.py
 	$(TIMED) benchmarks/posteriors.py
+	$(TIMED) benchmarks/series.py
 	$(TIMED) benchmarks/startup.py
 endif
 

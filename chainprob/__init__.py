@@ -13,7 +13,7 @@ from chainprob._flatten import flatten, flatten_func  # noqa: E402
 from chainprob._kl import cross_entropy, kl_divergence, register_kl  # noqa: E402
 
 if TYPE_CHECKING:
-    from chainprob import contraction, estimators, infer, links, optimize
+    from chainprob import contraction, estimators, infer, links, optimize, timeseries
     from chainprob._jit import JitError, JitUpdater, jit, jit_update, jit_value_and_grad
     from chainprob._plot import plot
 
@@ -42,13 +42,14 @@ __all__ = [
     "optimize",
     "plot",
     "register_kl",
+    "timeseries",
     "transforms",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use the modules that the distributions do not need."""
-    if name in ("contraction", "estimators", "infer", "links", "optimize", "testing"):
+    if name in ("contraction", "estimators", "infer", "links", "optimize", "testing", "timeseries"):
         return kernels.imported(f"{__name__}.{name}")
     if name in __all__:
         module = "_plot" if name == "plot" else "_jit"

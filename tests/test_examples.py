@@ -85,6 +85,17 @@ def test_nile_level(run, device):
     results.assert_agree("last filtered level", 1e-3, 798.3866)
 
 
+@on_real_devices
+@pytest.mark.exhaustive
+def test_co2_forecast(run, device):
+    results = run("co2_forecast", device)
+    ours, theirs = results["log-likelihood"]
+    assert theirs - 1e-6 <= ours <= theirs + 1e-2
+    for label in "rise a year at the end", "last forecast", "its standard deviation":
+        results.assert_agree(label, 5e-3)
+    results.assert_agree("spread of the innovations", 5e-3)
+
+
 @everywhere
 def test_bayesian_network(run, device):
     results = run("bayesian_network", device)

@@ -18,6 +18,7 @@ from chainprob.constraints._scalars import (
     real,
     unit_interval,
 )
+from chainprob.constraints._stationary import stationary
 from chainprob.constraints._vectors import (
     CountVectors,
     increasing,
@@ -50,6 +51,7 @@ __all__ = [
     "positive_increasing",
     "real",
     "simplex",
+    "stationary",
     "unit_interval",
     "unit_vector",
     "zero_sum",

@@ -10,6 +10,7 @@ from chainprob.transforms._at_points import (
     logit_cdf_at,
     quantile_at,
 )
+from chainprob.transforms._autoregression import StationaryAR
 from chainprob.transforms._base import Transform, carried, is_made_by, negative
 from chainprob.transforms._cdf import Cdf
 from chainprob.transforms._compose import (
@@ -63,6 +64,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Stack",
+    "StationaryAR",
     "StickBreaking",
     "Tanh",
     "Transform",
