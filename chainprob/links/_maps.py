@@ -6,7 +6,6 @@ identity at ``raw = 0``, and returns the image with the log-determinant of each 
 
 from __future__ import annotations
 
-import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,37 +15,15 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob.functions import KernelNode, named, node_for
-from chainprob.kernels import Expr, Program, formula, ops, run
+from chainprob.functions import algebra, node_for
+from chainprob.kernels import Expr, formula, ops
 from chainprob.links._network import check_size
 
 _LOG_LIMIT = 5.0
 
 
-@functools.cache
-def _traced(function: Callable[..., Any], arity: int) -> Program:
-    return Program.trace(function, arity)
-
-
-class _Several(KernelNode):
-    """One kernel with several outputs, each of which may be summed over the last axis."""
-
-    def __init__(self, function: Callable[..., Any], arity: int, summed: Sequence[bool]) -> None:
-        self.input_names = [f"operand {index}" for index in range(arity)]
-        self.program, self.summed = _traced(function, arity), summed
-
-    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        self.input_frames = [array.shape for array in inputs]
-        self.shape, self.dtype = inputs[0].shape, inputs[0].dtype
-        self.output_frames = [(*self.shape[:-1], 1) if s else self.shape for s in self.summed]
-        self.keep_inputs(inputs)
-        outputs = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
-        return tuple(y[..., 0] if s else y for y, s in zip(outputs, self.summed, strict=True))
-
-
 def _apply(function: Callable[..., Any], summed: Sequence[bool], *inputs: Any) -> Any:
-    name = function.__name__.title().replace("_", "")
-    return named(_Several, name)(function, len(inputs), summed).apply(inputs)
+    return tuple(algebra.several(function, summed, inputs[0].dtype, *inputs))
 
 
 @formula

@@ -60,9 +60,8 @@ def settings(family: Any) -> list[str]:
     """The continuous arguments that describe the data or the method, and are not usually learnt."""
     if not _is_built_in(family) or issubclass(family, D.Uniform):
         return []
-    return [
-        n for n in ("low", "high", "width", "temperature") if n in declared_constraints(family, {})
-    ]
+    names = "low", "high", "width", "temperature", "adjacency"
+    return [name for name in names if name in declared_constraints(family, {})]
 
 
 def ordered_pair(family: Any) -> tuple[str, str]:

@@ -23,7 +23,13 @@ from chainprob.transforms._declared import declared_support, innermost, integers
 from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._intervals import log_sigmoid_slope, positive_exp
 from chainprob.transforms._joined import Cat, Stack
-from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
+from chainprob.transforms._linear import Cumsum, TriangularAffine
+from chainprob.transforms._matrices import (
+    CorrCholesky,
+    Correlation,
+    LowerCholesky,
+    PositiveDefinite,
+)
 from chainprob.transforms._members import screened
 from chainprob.transforms._placement import Place, own_variables
 from chainprob.transforms._points import Between, Point, Rounded, Shares
@@ -35,6 +41,7 @@ from chainprob.transforms._scalars import (
     Exp,
     Power,
     Sigmoid,
+    SinhArcsinh,
     Softplus,
     Tanh,
     by_sign,
@@ -42,7 +49,14 @@ from chainprob.transforms._scalars import (
 )
 from chainprob.transforms._supports import strictly_within
 from chainprob.transforms._surfaces import Normalize
-from chainprob.transforms._vectors import Ordered, Softmax, StickBreaking
+from chainprob.transforms._vectors import (
+    Ordered,
+    Softmax,
+    StickBreaking,
+    differences,
+    padded,
+    running_sum,
+)
 
 __all__ = [
     "Abs",
@@ -51,6 +65,7 @@ __all__ = [
     "Cdf",
     "Compose",
     "CorrCholesky",
+    "Cumsum",
     "Exp",
     "Independent",
     "LowerCholesky",
@@ -60,11 +75,13 @@ __all__ = [
     "Power",
     "Reshape",
     "Sigmoid",
+    "SinhArcsinh",
     "Softmax",
     "Softplus",
     "Stack",
     "StickBreaking",
     "Tanh",
     "Transform",
+    "TriangularAffine",
     "transform_to",
 ]

@@ -14,6 +14,7 @@ from chainprob.kernels import FLOAT64, Expr, Shape, formula, log_sech_squared, o
 from chainprob.transforms._base import Saturating
 from chainprob.transforms._intervals import positive_exp
 from chainprob.transforms._placement import Place
+from chainprob.transforms._scalars import asinh
 from chainprob.transforms._supports import real_vector
 from chainprob.transforms._vectors import running_sum
 
@@ -136,16 +137,7 @@ def _squared(y: Expr) -> Expr:
 @formula(float64=True)
 def _corr_cholesky_inverse(y: Expr, rest: Expr) -> Expr:
     ratio = y / ops.sqrt(ops.maximum(rest, 1e-300))
-    return _asinh(ratio)
-
-
-@formula
-def _asinh(x: Expr) -> Expr:
-    size = ops.log1p(abs(x) + x * x / (1 + ops.sqrt(1 + x * x)))
-    return ops.where(x < 0, -size, size)
-
-
-_asinh.partials(lambda x: 1 / ops.sqrt(1 + x * x))
+    return asinh(ratio)
 
 
 class CorrCholesky(_FromTriangle):

@@ -374,6 +374,81 @@ class Tanh(_OntoInterval):
 
 
 @formula
+def asinh(x: Expr) -> Expr:
+    near = ops.log1p(abs(x) + x * x / (1 + ops.sqrt(1 + x * x)))
+    size = ops.rarely(abs(x) > 1e15, ops.log(abs(x)) + math.log(2), near)
+    return ops.where(x < 0, -size, size)
+
+
+@formula
+def _sinh(x: Expr) -> Expr:
+    half = ops.exp(0.5 * abs(x))
+    size = -ops.expm1(-2 * abs(x)) * (0.5 * half) * half
+    return ops.where(x < 0, -size, size)
+
+
+@formula
+def _hypot_one(x: Expr) -> Expr:
+    return ops.rarely(abs(x) > 1e15, abs(x), ops.sqrt(1 + x * x))
+
+
+asinh.partials(lambda x: 1 / _hypot_one(x))
+_sinh.partials(lambda x: _hypot_one(_sinh(x)))
+
+_bending = formula(float64=True, skewness=constraints.real, tailweight=constraints.positive)
+
+
+def _log_cosh_ratio(a: Expr, b: Expr) -> Expr:
+    return 0.5 * (log_sech_squared(b) - log_sech_squared(a))
+
+
+@_bending
+def _sinh_arcsinh(x: Expr, skewness: Expr, tailweight: Expr) -> Expr:
+    return open_range(_sinh(tailweight * (asinh(x) + skewness)), x, -INF, INF)
+
+
+@_bending
+def _sinh_arcsinh_inverse(y: Expr, skewness: Expr, tailweight: Expr) -> Expr:
+    return _sinh(asinh(y) / tailweight - skewness)
+
+
+@_bending
+def _sinh_arcsinh_log_det(x: Expr, skewness: Expr, tailweight: Expr) -> Expr:
+    return _log_cosh_ratio(tailweight * (asinh(x) + skewness), asinh(x)) + ops.log(tailweight)
+
+
+@_bending
+def _sinh_arcsinh_inverse_log_det(y: Expr, skewness: Expr, tailweight: Expr) -> Expr:
+    return _log_cosh_ratio(asinh(y) / tailweight - skewness, asinh(y)) - ops.log(tailweight)
+
+
+class SinhArcsinh(ElementwiseTransform):
+    """``y = sinh(tailweight * (arcsinh(x) + skewness))``, which skews a base and bends its tails.
+
+    A positive skewness leans to the right, and a tailweight above 1 makes both tails heavier.
+
+    >>> chainprob.transforms.SinhArcsinh(0, 2)([0, 0.75]).array
+    array([0.   , 1.875], dtype=float32)
+    """
+
+    sign = 1
+    _forward, _inverse = _sinh_arcsinh, _sinh_arcsinh_inverse
+    _log_det, _inverse_log_det = _sinh_arcsinh_log_det, _sinh_arcsinh_inverse_log_det
+
+    def __init__(
+        self,
+        skewness: ArrayLike = 0,
+        tailweight: ArrayLike = 1,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._hold({"skewness": skewness, "tailweight": tailweight}, validate_args)
+
+    skewness = property(lambda self: self._parameter("skewness"), doc="The lean.")
+    tailweight = property(lambda self: self._parameter("tailweight"), doc="The tails' power.")
+
+
+@formula
 def _abs(x: Expr) -> Expr:
     return abs(x)
 

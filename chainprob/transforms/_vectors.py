@@ -9,7 +9,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike, surely
+from chainprob._arrays import ArrayLike, module_of, surely
 from chainprob.functions import (
     as_dtype,
     linear,
@@ -20,7 +20,7 @@ from chainprob.functions import (
     sum_last,
     take,
 )
-from chainprob.kernels import FLOAT64, INF, Expr, Shape, formula, ops
+from chainprob.kernels import FLOAT64, INF, Expr, Shape, buffers, formula, ops
 from chainprob.transforms._base import Carried, Saturating, Transform, negative
 from chainprob.transforms._compose import zero_log_det
 from chainprob.transforms._intervals import positive_exp
@@ -45,6 +45,24 @@ def running_sum(x: Variable, *, inclusive: bool = False, backwards: bool = False
         return before(a[..., ::-1])[..., ::-1].copy()
 
     return linear("RunningSum", *((after, before) if backwards else (before, after)), x)
+
+
+def _differences(a: Any, backwards: bool) -> Any:
+    xp, first = module_of(a), -1 if backwards else 0
+    steps = (buffers.empty if xp is np else xp.empty)(a.shape, a.dtype)
+    if a.size:  # one flat pass is much quicker on short rows, whose ends are then mended
+        flat, out = a.reshape(-1), steps.reshape(-1)
+        own, other = (slice(None, -1), slice(1, None))[:: 1 if backwards else -1]
+        xp.subtract(flat[own], flat[other], out=out[own])
+        steps[..., first] = a[..., first]
+    return steps
+
+
+def differences(x: Variable) -> Variable:
+    """The inverse of the inclusive :func:`running_sum`."""
+    return linear(
+        "Differences", lambda a: _differences(a, False), lambda a: _differences(a, True), x
+    )
 
 
 def padded(x: Variable, *, at_start: bool = False, count: int = 1) -> Variable:

@@ -6,7 +6,9 @@ The derivatives of each are others of the set, so whatever is written in them ha
 from __future__ import annotations
 
 import functools
+import inspect
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,11 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import module_of
 from chainprob._chainer_internals import new_variable
-from chainprob.functions._elementwise import _program_of, node_for
+from chainprob.functions._elementwise import KernelNode, _program_of, named, node_for
 from chainprob.functions._linalg import _stacks
 from chainprob.functions._linalg._fold import as_stack, fold_for
 from chainprob.functions._linalg._node import MatrixNode, linear, sum_to
-from chainprob.kernels import Expr, Formula, Shape, formula, ops, run
+from chainprob.kernels import Expr, Formula, Program, Shape, formula, ops, run
 
 
 def array_of(x: Any) -> Any:
@@ -45,6 +47,39 @@ def each_to(rule: Formula, target: Shape, *arrays: Any) -> Any:
     """Apply a formula to arrays, and sum it to ``target`` in the same pass."""
     shape = _arrays.broadcast(tuple([x.shape for x in arrays]))
     return run(_program_of(rule), arrays, arrays[0].dtype, shape, [target])[0]
+
+
+@functools.cache
+def _traced(function: Callable[..., Any], arity: int) -> tuple[Program, list[str]]:
+    names = list(inspect.signature(function).parameters)
+    return Program.trace(function, arity), names + names[-1:] * (arity - len(names))
+
+
+class _Several(KernelNode):
+    summed: Sequence[bool]
+
+    def forward(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        self.input_frames = [array.shape for array in inputs]
+        self.shape = _arrays.broadcast(tuple(self.input_frames))
+        self.output_frames = [(*self.shape[:-1], 1) if s else self.shape for s in self.summed]
+        self.keep_inputs(inputs)
+        outputs = run(self.program, inputs, self.dtype, self.shape, self.output_frames)
+        return tuple(y[..., 0] if s else y for y, s in zip(outputs, self.summed, strict=True))
+
+
+def several(
+    function: Callable[..., Any], summed: Sequence[bool] | None, dtype: np.dtype, *inputs: Any
+) -> list[Variable]:
+    """One kernel with several outputs. Those ``summed``, or with None all, lose the last axis."""
+    node = named(_Several, function.__name__.title().replace("_", ""))()
+    node.program, node.input_names = _traced(function, len(inputs))
+    node.summed, node.dtype = summed or [True] * len(node.program.outputs), dtype
+    return list(node.apply(inputs))
+
+
+def sums(function: Callable[..., Any], dtype: np.dtype, *inputs: Any) -> list[Variable]:
+    """Several sums along the last axis, in one pass."""
+    return several(function, None, dtype, *inputs)
 
 
 @formula
