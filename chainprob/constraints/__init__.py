@@ -6,6 +6,7 @@ from chainprob.constraints._matrices import (
     correlation,
     lower_cholesky,
     positive_definite,
+    unit_tolerance,
 )
 from chainprob.constraints._scalars import (
     Interval,
@@ -24,6 +25,7 @@ from chainprob.constraints._vectors import (
     is_total,
     log_simplex,
     logits,
+    permutations,
     positive_increasing,
     simplex,
     simplex_tolerance,

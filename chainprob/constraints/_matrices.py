@@ -18,9 +18,13 @@ def _functions() -> Any:
     return functions
 
 
+def unit_tolerance(dtype: np.dtype, size: int) -> float:
+    """How far from 1 rounding can leave the diagonal of a correlation matrix."""
+    return {2: 4e-3, 4: 1e-5 + 5e-7 * math.sqrt(size)}.get(dtype.itemsize, 2e-6)
+
+
 def _all_near_one(rows: Any, given: np.dtype) -> Any:
-    rounding = {2: 4e-3, 4: 1e-5 + 5e-7 * math.sqrt(rows.shape[-1])}.get(given.itemsize, 2e-6)
-    return (abs(rows - 1) <= rounding).all(axis=1)
+    return (abs(rows - 1) <= unit_tolerance(given, rows.shape[-1])).all(axis=1)
 
 
 class _Square(Constraint):

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainprob.constraints._base import Constraint, first_bad_entry
 from chainprob.constraints._scalars import count, real
-from chainprob.kernels import Expr, Program, Shape, ops, row_max, row_sum, run
+from chainprob.kernels import FLOAT64, Expr, Program, Shape, cast, ops, row_max, row_sum, run
 
 
 def _per_row(program: Program, x: Any) -> Any:
@@ -139,6 +139,24 @@ class _UnitVector(Constraint):
         return "vectors of length 1"
 
 
+class _Permutations(Constraint):
+    event_ndim = 1
+    discrete = True
+
+    def holds(self, x: Any) -> Any:
+        xp, size, count = chainer.backend.get_array_module(x), x.shape[-1], math.prod(x.shape[:-1])
+        with np.errstate(all="ignore"):
+            rows = cast(x, FLOAT64).reshape(count, size)
+            is_item = (rows >= 0) & (rows < size) & (xp.floor(rows) == rows)
+            items = xp.where(is_item, rows, size).astype(np.int64)
+        seen = xp.zeros((count, size + 1), np.float32)
+        seen[xp.arange(count)[:, None], items] = 1
+        return (seen[:, :size] == 1).all(axis=1).reshape(x.shape[:-1])
+
+    def __repr__(self) -> str:
+        return "vectors that hold each of 0 to n - 1 once"
+
+
 def is_total(found: Expr, wanted: Expr) -> Expr:
     """Whether counts have the right sum: exactly, unless their dtype cannot hold all of them."""
     spacing = wanted * ops.limit("eps")
@@ -181,3 +199,5 @@ zero_sum: Constraint = _ZeroSum()
 """Vectors that sum to 0, to within rounding."""
 unit_vector: Constraint = _UnitVector()
 """Points of the unit sphere, to within rounding."""
+permutations: Constraint = _Permutations()
+"""Orders of the whole numbers from 0 up."""

@@ -42,6 +42,7 @@ from chainprob.kernels import FLOAT64, INF, Expr, Shape, formula, ops
 
 real_vector = constraints.Independent(constraints.real, 1)
 real_matrix = constraints.Independent(constraints.real, 2)
+_OF_UNIT_ROWS = constraints.unit_vector, constraints.corr_cholesky
 
 
 @formula
@@ -50,7 +51,7 @@ def _gated(value: Expr, gate: Expr) -> Expr:
 
 
 @formula
-def _gated_log_prob(value: Expr, gate: Expr) -> Expr:
+def gated_log_prob(value: Expr, gate: Expr) -> Expr:
     # With valid parameters and data, NaN can only be what a distance that overflowed has left.
     impossible = (gate == 0) | ((gate == 1) & ~(value >= -ops.limit("max")))
     return ops.where(impossible, -INF, value * gate)
@@ -59,6 +60,15 @@ def _gated_log_prob(value: Expr, gate: Expr) -> Expr:
 @formula
 def _shifted_draw(offset: Expr, loc: Expr, gate: Expr) -> Expr:
     return ops.finite(loc + offset) * gate
+
+
+def without_nan(x: Variable, result: Variable, event_ndim: int = 1) -> Any:
+    """Which points are free of NaN. Any would show in ``result``, which mostly saves a pass."""
+    with _arrays.quietly_on(x.array):
+        known = result.array == result.array
+        if _arrays.surely(known):
+            return known
+        return (x.array == x.array).all(axis=tuple(range(-event_ndim, 0)))
 
 
 def form_of(name: str) -> str:
@@ -90,7 +100,7 @@ class CheckedParameters:
     def __getitem__(self, name: str) -> Variable:
         """A parameter that is not a square matrix."""
         filler = self.owner._harmless_value(name)
-        ndim = self.owner.arg_constraints[name].event_ndim
+        ndim = self.owner._event_ndims()[name]
         return replaced(as_dtype(self.given[name], self.working), self.ok[name], filler, ndim)
 
     def root(self, name: str) -> Root:
@@ -119,7 +129,7 @@ class CheckedParameters:
     def log_prob(self, value: Variable, known: Any, inside: Any) -> Variable:
         """The same for a log-density, of data that is free of NaN and in the support, or not."""
         operands = value, self.gate(0, known, inside)
-        return node_for(_gated_log_prob).over(operands, self.owner.batch_shape, dtype=self.dtype)
+        return node_for(gated_log_prob).over(operands, self.owner.batch_shape, dtype=self.dtype)
 
     def shifted(self, offset: Variable) -> Variable:
         """A draw, from its offset from ``loc``."""
@@ -204,6 +214,12 @@ class Multivariate(Parametric):
 
     def _in_float64(self, name: str, value: Variable) -> Variable:
         wide = super()._in_float64(name, value)
+        if (allowed := self.arg_constraints[name]) in _OF_UNIT_ROWS:
+            with _arrays.quietly_on(value.array) as xp:
+                ok = allowed.holds(value.array)
+                gate = gate_from(ok, ok, FLOAT64).reshape(ok.shape + (1,) * allowed.event_ndim)
+                gate = gate / xp.sqrt((wide.array * wide.array).sum(axis=-1, keepdims=True))
+            return node_for(_gated).over((wide, gate))
         if name not in self._definite_names():
             return wide
         with _arrays.quietly_on(value.array):

@@ -7,6 +7,7 @@ import numpy as np
 from chainer import Variable
 
 from chainprob import _arrays
+from chainprob.constraints import simplex_tolerance
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.functions import algebra, node_for, row_totals
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, ops, row_sum
@@ -14,6 +15,17 @@ from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, formula, ops, ro
 
 def column(x: Variable) -> Variable:
     return algebra.with_axis(x, 0)
+
+
+def rounding_allowed(x: Variable, dtype: np.dtype, extent: Any = 1) -> Any:
+    """How far off rounding can leave the sum of a row of ``x``, whose sizes add up to ``extent``.
+
+    Data may carry the rounding of its own dtype or of the parameters'. Among the smallest numbers,
+    that no longer shrinks with the entries.
+    """
+    coarse, size = min(dtype, x.dtype) if x.dtype.kind == "f" else dtype, x.shape[-1]
+    least = float(np.finfo(coarse).smallest_subnormal)
+    return simplex_tolerance(coarse, size) * extent + size * least
 
 
 def _dominates(weight: Expr, total: Expr) -> Expr:

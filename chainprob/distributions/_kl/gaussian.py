@@ -1,4 +1,4 @@
-"""KL divergences between dense, low-rank and diagonal Gaussians."""
+"""KL divergences between dense, low-rank, diagonal and structured Gaussians."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from chainprob.distributions._bases.multivariate import (
     check_comparable,
     divergence,
 )
+from chainprob.distributions.car import CAR, kl_on_one_graph
+from chainprob.distributions.gaussian_random_walk import GaussianRandomWalk
 from chainprob.distributions.independent import Independent, _unwrap
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
@@ -76,6 +78,7 @@ class _Gaussian(NamedTuple):
 def _read(d: Any) -> _Gaussian:
     if isinstance(d, Independent):
         return _read_diagonal(_unwrap(d)[0])
+    d = d._dense() if isinstance(d, CAR | GaussianRandomWalk) else d
     checked = CheckedParameters(d)
     loc = as_dtype(checked["loc"], FLOAT64)
     if isinstance(d, MultivariateNormal):
@@ -119,6 +122,8 @@ def _kl_gaussians(p: Any, q: Any) -> Variable:
                 f"no KL divergence is registered from {type(p).__name__} to {type(q).__name__} "
                 f"unless the Independent holds a chainprob Normal, not {_unwrap(d)[0]!r}"
             )
+    if isinstance(p, CAR) and isinstance(q, CAR) and p._graph and p._graph == q._graph:
+        return kl_on_one_graph(p, q)
     shape = check_comparable(p, q)
     first, second = _read(p), _read(q)
     distance = second.covariance.quadratic(la.each(subtract, first.loc, second.loc))
@@ -129,7 +134,7 @@ def _kl_gaussians(p: Any, q: Any) -> Variable:
 
 
 for _pair in itertools.product(
-    (MultivariateNormal, LowRankMultivariateNormal, Independent), repeat=2
+    (MultivariateNormal, LowRankMultivariateNormal, Independent, CAR, GaussianRandomWalk), repeat=2
 ):
-    if _pair != (Independent, Independent):
+    if _pair not in ((Independent, Independent), (GaussianRandomWalk, GaussianRandomWalk)):
         register_kl(*_pair)(_kl_gaussians)

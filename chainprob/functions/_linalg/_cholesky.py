@@ -9,11 +9,12 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
+from chainprob.constraints import unit_tolerance
 from chainprob.functions._linalg import _algebra as la
 from chainprob.functions._linalg import _checks, _stacks
 from chainprob.functions._linalg._fold import as_stack, packed
 from chainprob.functions._linalg._node import MatrixNode, working_dtype
-from chainprob.kernels import cast
+from chainprob.kernels import FLOAT64, NAN, Expr, cast, formula, ops
 
 
 def factorise(matrices: Any, reverse: bool = False, dtype: np.dtype | None = None) -> Any:
@@ -95,6 +96,42 @@ class Logdet(_Factorising):
         else:
             inverse = _stacks.inverse(as_stack(self.factor)).reshape(a.shape)
         return (_unless_unused(inverse * weight, weight),)
+
+
+@formula
+def _square_off_diagonal(entry: Expr, identity: Expr) -> Expr:
+    return ops.where(identity != 0, 0, entry * entry)
+
+
+@formula
+def _log_unexplained(explained: Expr, pivot: Expr, diagonal: Expr, allowed: Expr) -> Expr:
+    value = ops.where(explained < 0.5, ops.log1p(-explained), 2 * ops.log(pivot))
+    return ops.where(abs(diagonal - 1) <= allowed, value, NAN)
+
+
+class CorrelationLogdet(Logdet):
+    """In float64, with its digits near the identity. It is NaN for any other kind of matrix.
+
+    The matrices may carry the rounding of their own dtype, or of ``coarse``.
+    """
+
+    input_names = ("x",)
+
+    def __init__(self, coarse: np.dtype) -> None:
+        self.coarse = coarse
+
+    def result_dtype(self, inputs: Any) -> np.dtype:
+        if inputs[0].dtype.kind == "f":
+            self.coarse = min(self.coarse, inputs[0].dtype)
+        return FLOAT64
+
+    def compute(self, *inputs: Any) -> tuple[Any]:
+        (x,) = inputs
+        self.factor = factor = factorise(x, dtype=self.coarse)
+        explained = la.each(_square_off_diagonal, factor, _stacks.identity_like(x), summed=1)
+        allowed = _arrays.module_of(x).full((), unit_tolerance(self.coarse, x.shape[-1]))
+        diagonals = _stacks.diagonal_of(factor), _stacks.diagonal_of(x)
+        return (la.each(_log_unexplained, explained, *diagonals, allowed, summed=1),)
 
 
 def cholesky(a: ArrayLike, *, validate_args: bool | None = None) -> Variable:

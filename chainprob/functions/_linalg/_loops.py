@@ -78,6 +78,24 @@ def solve_transposed(s: Any, lower: Any, rows: Any, *, size: int) -> None:
                 rows[s, k, j] -= lower[s, i, j] * known
 
 
+def inverse(s: Any, lower: Any, out: Any, *, size: int) -> None:
+    """Write the inverse of ``lower lower'``, by way of the triangle's own."""
+    for i in range(size):
+        out[s, i, i] = 1 / lower[s, i, i]
+        for j in range(i):
+            total = lower[s, i, j] * out[s, j, j]
+            for k in range(j + 1, i):
+                total += lower[s, i, k] * out[s, k, j]
+            out[s, i, j] = -total * out[s, i, i]
+    for i in range(size):
+        for j in range(i + 1):
+            total = out[s, i, i] * out[s, i, j]
+            for k in range(i + 1, size):
+                total += out[s, k, i] * out[s, k, j]
+            out[s, i, j] = total
+            out[s, j, i] = total
+
+
 def log_diagonal(s: Any, lower: Any, out: Any, *, size: int) -> None:
     """Sum the diagonal's logarithms, or give NaN unless it is positive and the triangle finite."""
     product = 1.0

@@ -219,6 +219,10 @@ def inverse(factor: Any) -> Any:
     """The inverse of ``factor factor'``, for a gradient that is that very matrix."""
     if type(factor) is np.ndarray and len(factor) == 1 and factor.size:
         return _blas.inverse(factor)
+    if factor.shape[1] <= _SMALL_SIZE and _is_compiled(factor):
+        out = buffers.empty(factor.shape, factor.dtype)
+        on_each(_loops.inverse, packed(factor), out, size=factor.shape[1])
+        return out
     identity = module_of(factor).zeros(factor.shape, factor.dtype) + identity_like(factor)
     return symmetric_part(gram(transposed(solve(factor, identity))))
 
