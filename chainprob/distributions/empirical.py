@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import chainer
@@ -307,7 +307,7 @@ class Empirical(Parametric):
     def mode(self) -> Variable:
         rows, log_p, gate = self._by_entry()
         with quietly_on(gate):
-            order, mass = _masses(rows.array, log_p.array)
+            order, mass = _masses(rows.array, log_p.array, ties=[-log_p.array])
             # Sums of equal weights may differ in their last digits.
             is_best = mass.array >= mass.array.max(-1, keepdims=True) - 1e-14
             best = picked(order, self.xp.where(is_best, 1.0, 0.0).argmax(-1))
@@ -330,9 +330,9 @@ class Empirical(Parametric):
         return self._result(picked(rows, index[..., None]), gate, self.event_shape)
 
 
-def _masses(rows: Any, *log_ps: Any) -> tuple[Any, ...]:
+def _masses(rows: Any, *log_ps: Any, ties: Sequence[Any] = ()) -> tuple[Any, ...]:
     """An order in which equal samples are adjacent; and in it, for each weighting, their mass."""
-    order = order_by(*(rows[..., i, :] for i in range(rows.shape[-2])))
+    order = order_by(*(rows[..., i, :] for i in range(rows.shape[-2])), *ties)
     ordered = reordered(rows, order[..., None, :])
     is_new = _arrays.module_of(rows).zeros(order.shape)
     is_new[..., 1:] = (ordered[..., 1:] != ordered[..., :-1]).any(axis=-2)

@@ -23,7 +23,7 @@ from chainprob.transforms._declared import declared_support, innermost, integers
 from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._intervals import log_sigmoid_slope, positive_exp
 from chainprob.transforms._joined import Cat, Stack
-from chainprob.transforms._linear import Cumsum, TriangularAffine
+from chainprob.transforms._linear import Cumsum, MixesEntries, TriangularAffine, stddev_through
 from chainprob.transforms._matrices import (
     CorrCholesky,
     Correlation,

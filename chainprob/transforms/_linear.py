@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
@@ -19,23 +21,52 @@ from chainprob.functions import (
     matrix_checks,
     node_for,
     replaced,
+    subtract,
+    times,
     working_dtype,
 )
 from chainprob.kernels import FLOAT64, Expr, Shape, formula, ops
+from chainprob.transforms._base import Inverse, Transform
 from chainprob.transforms._compose import zero_log_det
 from chainprob.transforms._supports import real_vector
 from chainprob.transforms._vectors import _OfVectors, differences, running_sum
+
+_LONG = 2.0**300
+
+
+class MixesEntries(NotImplementedError):
+    """The spread of an output does not follow from those of the inputs alone."""
+
+
+def stddev_through(chain: Transform, covariance: Variable, event: Shape, batch: Shape) -> Variable:
+    """That of each output of an affine map, from the covariance of its flattened events."""
+    size, wide = math.prod(event), chain._in_float64()
+    with quietly_on(covariance.array) as xp:
+        # So long that no shift costs their images a digit.
+        axes = (_LONG * xp.eye(size)).reshape(size, *[1] * len(batch), *event)
+        image = algebra.each(subtract, wide.forward(axes), wide.forward(0 * axes[:1]))
+    outer, inner = image.shape[: 1 + len(batch)], image.shape[1 + len(batch) :]
+    rows = F.moveaxis(algebra.reshape(image, (*outer, math.prod(inner))), 0, -1) * (1 / _LONG)
+    variance = times(algebra.matmul(rows, as_dtype(covariance, FLOAT64)), rows, summed_axes=1)
+    stddev = node_for(algebra.square_root).over([variance], dtype=FLOAT64)
+    return as_dtype(algebra.reshape(stddev, stddev.shape[:-1] + inner), covariance.dtype)
 
 
 class _Mixing(_OfVectors):
     codomain = real_vector
     _is_affine = True
 
+    @property
+    def inv(self) -> Transform:
+        return _Unmixing(self)
+
     def _spread(self, stddev: Variable) -> Variable:
-        raise NotImplementedError(
-            f"{type(self).__name__} mixes entries, so it gives no variance or stddev: "
-            "estimate it from samples"
-        )
+        raise MixesEntries(f"{self!r} mixes entries, so their stddev needs a covariance")
+
+
+class _Unmixing(Inverse):
+    _is_affine = True
+    _spread: Any = _Mixing._spread
 
 
 class Cumsum(_Mixing):

@@ -47,6 +47,12 @@ def gated(value: Expr, gate: Expr) -> Expr:
 
 
 @formula
+def _flat_in_values(log_mass: Expr, value: Expr) -> Expr:
+    """Wherever a mass has a gradient by the values, it is 0."""
+    return log_mass
+
+
+@formula
 def _squared_area(height: Expr, start: Expr, stop: Expr) -> Expr:
     return ops.weighted(height * height, stop - start)
 
@@ -127,7 +133,8 @@ class Sampled(Law):
 
     def score(self, x: Variable) -> Score:
         at = self.array(self.snapped(self.variable(x.array)))
-        return Score(self._gated(self._log_mass(self._count(at, False), self._count(at)), at), True)
+        log_mass = self._gated(self._log_mass(self._count(at, False), self._count(at)), at)
+        return Score(self.run(_flat_in_values, log_mass, self._sorted()[0][..., 0]), True)
 
     def between(self, a: Cut | None, b: Cut | None) -> Variable:
         counts, points = [], []
