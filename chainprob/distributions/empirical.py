@@ -359,7 +359,7 @@ def _kl(p: Empirical, q: Empirical) -> Variable:
         log_p = F.concat([log_p, nothing(log_p, q._size)], -1)
         log_q = F.concat([nothing(log_q, p._size), log_q], -1)
         order, *masses = _masses(xp.concatenate(both, axis=-1), log_p, log_q)
-        gate = p_gate * q_gate
+        gate = xp.asarray(p_gate * q_gate)
     total = la.each(
         _unless_infinite, la.each(_log_odds, *masses, reordered(log_p, order), summed=1)
     )

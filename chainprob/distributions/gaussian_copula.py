@@ -21,7 +21,7 @@ from chainprob.distributions._bases.multivariate import (
     Multivariate,
     check_comparable,
 )
-from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.parametric import Parametric, parameter
 from chainprob.distributions._domains import bounds_of
 from chainprob.distributions._foreign import Adopted, adopted
 from chainprob.distributions._laws.leaves import law_of
@@ -29,6 +29,7 @@ from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.normal import Normal
+from chainprob.distributions.transformed_distribution import _same
 from chainprob.functions import (
     TRIANGLE,
     MVNLogProb,
@@ -298,11 +299,26 @@ class GaussianCopula(Wrapper, Multivariate):
         return MultivariateNormal(checked.result(loc, 1), scale_tril=factor, validate_args=False)
 
 
+def _are_alike(a: Any, b: Any) -> bool:
+    """Whether two marginals are sure to be equal, now and after any update."""
+    if type(a) is not type(b) or not isinstance(a, Parametric):
+        return a is b or (type(a) is type(b) is Adopted and a.base is b.base)
+    states = [
+        (d._parameters.given, d._parameters.selections, d._other_attributes()) for d in (a, b)
+    ]
+    mine, theirs = (state[2].pop("_parts", {}) for state in states)
+    return (
+        _same(*states)
+        and len(mine) == len(theirs)
+        and all(map(_are_alike, mine.values(), theirs.values()))
+    )
+
+
 @register_kl(GaussianCopula, GaussianCopula)
 def _kl(p: GaussianCopula, q: GaussianCopula) -> Variable:
     check_comparable(p, q)
     pairs = list(zip(p._parts.values(), q._parts.values(), strict=False))
-    standard = p._is_listed == q._is_listed and all(a is b for a, b in pairs)
+    standard = p._is_listed == q._is_listed and all(_are_alike(*pair) for pair in pairs)
     kinds = {type(d._parts.get("marginals")) for d in (p, q)}
     if not (standard or kinds in ({Normal}, {LogNormal})):
         raise MissingKLError(

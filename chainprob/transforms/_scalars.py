@@ -18,6 +18,7 @@ from chainprob.kernels import (
     Formula,
     atanh,
     formula,
+    in_float64,
     log_sech_squared,
     log_softplus,
     log_softplus_inverse,
@@ -395,7 +396,11 @@ def _hypot_one(x: Expr) -> Expr:
 asinh.partials(lambda x: 1 / _hypot_one(x))
 _sinh.partials(lambda x: _hypot_one(_sinh(x)))
 
-_bending = formula(float64=True, skewness=constraints.real, tailweight=constraints.positive)
+_bending = formula(skewness=constraints.real, tailweight=constraints.positive)
+
+
+def _angle(x: Expr) -> Expr:
+    return asinh(in_float64(x))  # sinh turns its absolute error into a relative one
 
 
 def _log_cosh_ratio(a: Expr, b: Expr) -> Expr:
@@ -404,22 +409,22 @@ def _log_cosh_ratio(a: Expr, b: Expr) -> Expr:
 
 @_bending
 def _sinh_arcsinh(x: Expr, skewness: Expr, tailweight: Expr) -> Expr:
-    return open_range(_sinh(tailweight * (asinh(x) + skewness)), x, -INF, INF)
+    return open_range(_sinh(tailweight * (_angle(x) + skewness)), x, -INF, INF)
 
 
 @_bending
 def _sinh_arcsinh_inverse(y: Expr, skewness: Expr, tailweight: Expr) -> Expr:
-    return _sinh(asinh(y) / tailweight - skewness)
+    return _sinh(_angle(y) / tailweight - skewness)
 
 
 @_bending
 def _sinh_arcsinh_log_det(x: Expr, skewness: Expr, tailweight: Expr) -> Expr:
-    return _log_cosh_ratio(tailweight * (asinh(x) + skewness), asinh(x)) + ops.log(tailweight)
+    return _log_cosh_ratio(tailweight * (_angle(x) + skewness), _angle(x)) + ops.log(tailweight)
 
 
 @_bending
 def _sinh_arcsinh_inverse_log_det(y: Expr, skewness: Expr, tailweight: Expr) -> Expr:
-    return _log_cosh_ratio(asinh(y) / tailweight - skewness, asinh(y)) - ops.log(tailweight)
+    return _log_cosh_ratio(_angle(y) / tailweight - skewness, _angle(y)) - ops.log(tailweight)
 
 
 class SinhArcsinh(ElementwiseTransform):

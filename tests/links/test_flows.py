@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import chainprob.distributions as D
 from chainprob import links, transforms
-from chainprob.testing import check_grads
+from chainprob.testing import check_equivalent, check_grads
 
 from support.links import plain_numpy, shaken  # noqa: F401
 
@@ -240,3 +240,49 @@ def test_every_backend_agrees(device):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_linear_layer_starts_where_told(dtype):
+    matrix, x = np.array([[0, 2, 1], [-1, 0.5, 0], [0.25, 0, -3]]), np.array([[1, -2, 0.5]])
+    tolerance = 16 * np.finfo(dtype).eps
+    for given, expected in (None, np.eye(3)), (matrix.tolist(), matrix):
+        layer = links.InvertibleLinear(3, given, dtype=dtype)
+        y, log_det = layer.forward_and_log_det(x)
+        assert y.dtype == log_det.dtype == layer.inverse(y).dtype == dtype
+        np.testing.assert_allclose(y.array, x @ expected.T, atol=tolerance)
+        np.testing.assert_allclose(log_det.array, [np.linalg.slogdet(expected)[1]], atol=tolerance)
+    turn = links.InvertibleLinear(4, chainer.initializers.Orthogonal(1), dtype=dtype).W.array
+    np.testing.assert_allclose(turn @ turn.T, np.eye(4), atol=tolerance)
+
+
+def linear_layer(seed):
+    matrix = np.random.default_rng(seed).normal(size=(3, 3))
+    return shaken(links.InvertibleLinear(3, matrix, dtype=np.float64))
+
+
+def test_a_linear_layer_makes_a_normal_of_any_covariance(tmp_path):
+    flow, x = links.Flow(3, linear_layer(0)), np.random.default_rng(0).normal(size=(2, 3))
+    (layer,), other = flow().transforms, links.Flow(3, linear_layer(1))
+    matrix = jacobian(layer, x[0])
+    np.testing.assert_allclose(layer.W.array, matrix, atol=1e-8)
+    expected = stats.multivariate_normal(layer.b.array, matrix @ matrix.T).logpdf(x)
+    chainer.serializers.save_npz(tmp_path / "flow.npz", flow)
+    chainer.serializers.load_npz(tmp_path / "flow.npz", other)
+    np.testing.assert_allclose(other().log_prob(x).array, expected, 1e-6)
+    check_grads(lambda f, x: (f(x), f.inverse_and_log_det(x)), layer, x, order=2)
+
+
+def test_a_linear_layer_on_the_gpu(gpu):
+    layer, x = linear_layer(0), np.array([[1, -2, 0.5]])
+    expected = layer(x), layer.inverse_and_log_det(x)
+    layer.to_device(gpu)
+    check_equivalent((layer(gpu.send(x)), layer.inverse_and_log_det(gpu.send(x))), expected)
+
+
+@pytest.mark.parametrize(
+    ("message", "matrix"), [("invertible", np.ones((2, 2))), (r"\(2, 2\), not \(3, 3\)", np.eye(3))]
+)
+def test_a_linear_layer_refuses_a_bad_start(message, matrix):
+    with pytest.raises(ValueError, match=message):
+        links.InvertibleLinear(2, matrix)

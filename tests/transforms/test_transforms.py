@@ -16,6 +16,7 @@ from scipy import integrate, linalg, special, stats
 import chainprob.distributions as D
 from chainprob import constraints
 from chainprob import transforms as T
+from chainprob.functions import algebra
 from chainprob.testing import check_equivalent, check_grads
 
 from support import host, leaf, slopes
@@ -59,6 +60,13 @@ ROWS = {
     "Softplus": Row(T.Softplus(), lambda x: np.logaddexp(0, x)),
     "Tanh": Row(T.Tanh(), np.tanh),
     "Cdf": Row(T.Cdf(D.Normal(1, 2)), stats.norm(1, 2).cdf),
+    "SinhArcsinh": Row(T.SinhArcsinh(0.5, 1.5), lambda x: np.sinh(1.5 * (np.arcsinh(x) + 0.5))),
+    "Cumsum": Row(T.Cumsum(), np.cumsum, (3,)),
+    "TriangularAffine": Row(
+        T.TriangularAffine([1, 2], [[-2, 0], [0.5, 3]]),
+        lambda x: np.array([1 - 2 * x[0], 2 + 0.5 * x[0] + 3 * x[1]]),
+        (2,),
+    ),
     "StickBreaking": Row(T.StickBreaking(), break_stick, (3,), lambda y: y[:-1]),
     "Ordered": Row(T.Ordered(), lambda x: np.cumsum([x[0], *np.exp(x[1:])]), (3,)),
     "LowerCholesky": Row(T.LowerCholesky(), lower, (6,), lambda y: y[np.tril_indices(3)]),
@@ -208,6 +216,53 @@ def test_log_determinants_far_into_the_tails(transform, slope):
     check_equivalent(transform.log_det_jacobian(x), expected, rtol=1e-6, atol=1e-37)
 
 
+@pytest.mark.parametrize(("dtype", "far"), [("float32", 1e25), ("float64", 1e200)])
+def test_sinh_arcsinh_from_tiny_to_huge(dtype, far):
+    x, rtol = leaf([-far, -3, 1 / far, 1e9, far], dtype), 2e-7 if dtype == "float32" else 1e-12
+    with mpmath.workdps(60):
+        inner = [(mpmath.asinh(v), 1.25 * mpmath.asinh(v)) for v in host(x).tolist()]
+        rows = [[mpmath.sinh(b), 1.25 * mpmath.cosh(b) / mpmath.cosh(a)] for a, b in inner]
+    (y, slope), t = np.array(rows, float).T, T.SinhArcsinh(0, 1.25)
+    found = (*t.forward_and_log_det(x), slopes(t(x), x)[0], *t.inverse_and_log_det(y.astype(dtype)))
+    check_equivalent(found, (y, np.log(slope), slope, x, -np.log(slope)), rtol)
+    assert np.isfinite(host(T.SinhArcsinh(0, 3)(x))).all()
+
+
+def test_sinh_arcsinh_skews_a_normal():
+    def skewed(skewness, tailweight):
+        return D.TransformedDistribution(D.Normal(0, 1), T.SinhArcsinh(skewness, tailweight))
+
+    x, parameters = np.array([-40.0, 0.3, 900]), (np.array(0.5), np.array(2.0))
+    expected = stats.norm.logsf(np.sinh(np.arcsinh(x) / 2 - 0.5))
+    check_equivalent(skewed(*parameters).log_survival_function(x), expected, 1e-12)
+    check_grads(lambda *p: (skewed(*p).log_prob(x), skewed(*p).icdf(0.1)), *parameters, order=2)
+
+
+def test_maps_that_mix_entries_give_a_gaussian_its_moments():
+    lower, scale = np.array([[[2, 0], [1, -3.0]], [[1, 0], [0.5, 0.5]]]), np.array([1, 0.5])
+
+    def mixed(loc, lower):
+        maps = T.Cumsum(), T.TriangularAffine(loc, algebra.tril(lower)), T.Cumsum().inv
+        return D.TransformedDistribution(D.Independent(D.Normal(1, scale), 1), maps)
+
+    back, loc, x = np.linalg.inv(np.tri(2)), np.array([1e12, 0]), np.array([0.3, 2])
+    for i, whole in enumerate(back @ lower @ np.tri(2)):
+        frozen = stats.multivariate_normal(whole.sum(1), whole * scale**2 @ whole.T)
+        d = mixed(0, lower)[i]
+        found = d.log_prob(x), d.mean, d.entropy, mixed(loc, lower).variance[i]
+        expected = frozen.logpdf(x), frozen.mean, frozen.entropy(), np.diag(frozen.cov)
+        check_equivalent(found, tuple(map(np.array, expected)), 1e-12, 1e-15)
+    check_grads(lambda *p: (mixed(*p).log_prob(x), mixed(*p).stddev), scale, lower, order=2)
+
+
+def test_the_running_sum_of_counts_and_of_waits():
+    counts = D.TransformedDistribution(D.Independent(D.Poisson([2, 3]), 1), T.Cumsum())
+    expected = [stats.poisson([2, 3]).logpmf([1, 3]).sum(), -np.inf, -np.inf]
+    check_equivalent(counts.log_prob([[1, 4], [4, 1], [1, 2.5]]), np.array(expected), 1e-6)
+    waits = D.TransformedDistribution(D.Independent(D.Exponential([1, 1]), 1), T.Cumsum())
+    assert host(waits.log_prob([[1, 4], [4, 1]])).tolist() == [-4, -np.inf]
+
+
 def test_small_values_keep_their_digits():
     check_equivalent(T.Tanh()(np.float32(1e-20)), np.float32(1e-20), rtol=1e-6)
     x = np.float32([30, -25, 3])
@@ -308,6 +363,20 @@ def test_a_subclass_gets_the_methods_that_follow_from_its_own():
         (ValueError, r"Power: exponent .* nan", lambda: T.Power(np.nan)),
         (ValueError, r"loc \(2,\), scale \(3,\)", lambda: T.Affine([0, 0], [1, 1, 1])),
         (TypeError, "float32.*float64", lambda: T.Affine(np.float32([0]), np.ones(1))),
+        (ValueError, "tailweight must hold positive", lambda: T.SinhArcsinh(0, 0)),
+        (ValueError, "scale_tril must be lower", lambda: T.TriangularAffine(0, np.ones((2, 2)))),
+        (ValueError, "not be singular", lambda: T.TriangularAffine(0, [[1, 0], [1, 0]])),
+        (
+            ValueError,
+            r"loc must be finite.*\(1,\)",
+            lambda: T.TriangularAffine([0, np.nan], np.eye(2)),
+        ),
+        (ValueError, r"loc of shape \(3,\)", lambda: T.TriangularAffine([0, 0, 0], np.eye(2))),
+        (
+            ValueError,
+            r"values of shape \(3,\)",
+            lambda: T.TriangularAffine(0, np.eye(2))([1, 2, 3]),
+        ),
         (ValueError, "each of 0 to 2 once", lambda: T.Permute([0, 1, 1])),
         (ValueError, r"2 entries .* \(3,\)", lambda: T.Permute([1, 0])([1, 2, 3])),
         (ValueError, r"\(2, 3\) and \(5,\)", lambda: T.Reshape((2, 3), 5)),
@@ -335,6 +404,9 @@ def test_unchecked_bad_parameters_give_nan():
     t = T.Affine(0, [1, 0], validate_args=False)
     for value in (*t.forward_and_log_det(1), *t.inverse_and_log_det(1)):
         assert np.isnan(host(value)).tolist() == [False, True]
+    t = T.TriangularAffine(0, [[[1]], [[0]]], validate_args=False)
+    for value in (*t.forward_and_log_det([1]), *t.inverse_and_log_det([1])):
+        assert np.isnan(host(value)).ravel().tolist() == [False, True]
 
 
 def check_reaches(constraint, value):
