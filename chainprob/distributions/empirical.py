@@ -43,6 +43,11 @@ def _weighted_square(x: Expr, mean: Expr, log_p: Expr) -> Expr:
 
 
 @formula
+def _deviation(variance: Expr) -> Expr:
+    return ops.where(variance == 0, 0, ops.sqrt(variance))  # equal samples get a gradient of 0
+
+
+@formula
 def _surprise(log_mass: Expr, log_p: Expr) -> Expr:
     return weighted_by(0 - log_mass, log_p)
 
@@ -290,7 +295,7 @@ class Empirical(Parametric):
     def stddev(self) -> Variable:
         *operands, gate = self._centred()
         variance = la.each(_weighted_square, *operands, summed=1)
-        return self._result(la.each(la.square_root, variance), gate, self.event_shape)
+        return self._result(la.each(_deviation, variance), gate, self.event_shape)
 
     @property
     def covariance(self) -> Variable:

@@ -13,6 +13,7 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, quietly_on, surely
+from chainprob._batch_view import BatchView
 from chainprob._distribution import Distribution, require_distribution
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob._random import Noise
@@ -89,7 +90,9 @@ def _level(logit: Expr) -> Expr:
 
 
 def _has_own_upper_tail(part: Any) -> bool:
-    cls = type(part.base if isinstance(part, Adopted) else part)
+    while isinstance(part, Adopted | BatchView):
+        part = part.base
+    cls = type(part)
     return any(
         getattr(cls, name) not in (getattr(Distribution, name), getattr(chainer.Distribution, name))
         for name in ("survival_function", "log_survival_function")
@@ -128,7 +131,7 @@ class GaussianCopula(Wrapper, Multivariate):
 
     >>> d = D.GaussianCopula([D.Exponential(1), D.Normal(0, 1)], [[1, 0], [0.8, 0.6]])
     >>> d.mean.array, round(d.log_prob([30, 7]).item(), 2)
-    (array([1., 0.], dtype=float32), -32.1)
+    (array([1., 0.], dtype=float32), -32.13)
     """
 
     correlation_cholesky = parameter(

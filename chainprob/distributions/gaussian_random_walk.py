@@ -45,7 +45,7 @@ class GaussianRandomWalk(Isotropic):
         """The number of entries."""
         return self._size
 
-    def _exponent(self, x: Variable, scale: Variable) -> tuple[Variable, Any, Any]:
+    def _exponent(self, x: Variable, scale: Any) -> tuple[Variable, Any, Any]:
         working = working_dtype(self._dtype)
         steps = differences(as_dtype(x, FLOAT64 if x.dtype.kind != "f" else max(working, x.dtype)))
         total = node_for(_walk_exponent).over((steps, scale), summed_axes=1, dtype=working)

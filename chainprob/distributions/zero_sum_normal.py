@@ -49,7 +49,7 @@ class ZeroSumNormal(Isotropic):
         """The number of entries."""
         return self._size
 
-    def _exponent(self, x: Variable, scale: Variable) -> tuple[Variable, Any, Any]:
+    def _exponent(self, x: Variable, scale: Any) -> tuple[Variable, Any, Any]:
         total, excess, extent = la.sums(_zero_sum_terms, working_dtype(self._dtype), x, scale)
         allowed = rounding_allowed(x, self._dtype, extent.array)
         return total, allowed == allowed, abs(excess.array) <= allowed

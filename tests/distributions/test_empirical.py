@@ -190,6 +190,13 @@ def test_a_wrappers_moments_and_quantiles_move_with_the_samples():
     check_grads(answers, VALUES + np.arange(5) / 100, LOG_WEIGHTS)
 
 
+def test_equal_samples_have_no_spread_and_no_nan():
+    values = leaf([0.1] * 7, float)
+    d = D.Empirical(values, np.arange(7.0))
+    assert (d.mean.item(), d.stddev.item(), d.crps(0.1).item()) == (0.1, 0, 0)
+    assert not slopes(d.stddev, values)[0].any()
+
+
 def test_particles():
     points = np.array([[0.0, 1], [2, 3], [0, 1], [0, 3], [2, -1]])
     d = D.Empirical(points, LOG_WEIGHTS, event_ndim=1)
@@ -215,8 +222,8 @@ def test_matrices_in_a_batch_conform():
 def test_the_draws_of_another_distribution():
     loc = leaf([[1, 2, 3]], float)
     draws = D.Normal(loc, 1).sample(7, np.random.default_rng(0))
-    for given in draws, host(draws), host(draws).tolist():
-        d = D.Empirical(given, np.zeros(7), axis=0)
+    for form in draws, host(draws), host(draws).tolist():
+        d = D.Empirical(form, np.zeros(7), axis=0)
         check_equivalent(d.mean, F.mean(draws, axis=0))
     check_equivalent(slopes(D.Empirical(draws, axis=0).rsample(), loc)[0], np.ones((1, 3)))
     d = D.Empirical(draws, draws[..., 0], axis=0, event_ndim=1)

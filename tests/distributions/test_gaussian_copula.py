@@ -89,7 +89,7 @@ def test_chainers_marginals_give_nan_where_their_tail_has_no_digits():
         def icdf(self, x):
             return -chainer.functions.log(-chainer.functions.log(x))
 
-    d, ours = (D.GaussianCopula(m(np.zeros(2), np.ones(2)), FACTOR) for m in (Gumbel, D.Gumbel))
+    d, ours = (D.GaussianCopula(m(np.zeros(()), np.ones(())), FACTOR) for m in (Gumbel, D.Gumbel))
     x = d.sample(5, np.random.default_rng(0))
     check_equivalent(
         (x, d.log_prob(x)), (ours.sample(5, np.random.default_rng(0)), ours.log_prob(x)), 1e-9

@@ -220,8 +220,9 @@ def test_car_under_jit_with_its_graph_closed_over_or_passed(cpu):
     check_like_eager(model, (*calls[0], GRAPH), (*calls[1], OTHER))
 
 
-def test_trainable_leaves_the_graph_alone():
-    link = links.Trainable(D.CAR, np.zeros(4), 0.5, 1.0, GRAPH)
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+def test_trainable_leaves_the_graph_alone(form):
+    link = links.Trainable(D.CAR, np.zeros(4, "f"), 0.5, 1.0, form(GRAPH))
     assert sorted(dict(link.namedparams())) == ["/raw_correlation", "/raw_loc", "/raw_precision"]
     check_equivalent(link().covariance, covariance_of_car(0.5, 1, GRAPH), 1e-6)
     assert link()._graph is not None

@@ -171,7 +171,7 @@ def test_check_distribution_sees_a_wrong_normaliser_on_a_surface():
                 return super().log_prob(x) + 0.3
 
         check_distribution(family(*arguments), samples=4000)
-        with pytest.raises(AssertionError, match="not normalised|do not follow"):
+        with pytest.raises(AssertionError, match=r"not normalised|do not follow"):
             check_distribution(Inflated(*arguments), samples=4000)
 
 

@@ -246,8 +246,8 @@ def test_bad_input(call, error, message):
 def test_a_linear_layer_starts_where_told(dtype):
     matrix, x = np.array([[0, 2, 1], [-1, 0.5, 0], [0.25, 0, -3]]), np.array([[1, -2, 0.5]])
     tolerance = 16 * np.finfo(dtype).eps
-    for given, expected in (None, np.eye(3)), (matrix.tolist(), matrix):
-        layer = links.InvertibleLinear(3, given, dtype=dtype)
+    for start, expected in (None, np.eye(3)), (matrix.tolist(), matrix):
+        layer = links.InvertibleLinear(3, start, dtype=dtype)
         y, log_det = layer.forward_and_log_det(x)
         assert y.dtype == log_det.dtype == layer.inverse(y).dtype == dtype
         np.testing.assert_allclose(y.array, x @ expected.T, atol=tolerance)

@@ -24,6 +24,7 @@ from chainprob.kernels import (
     Shape,
     exp_excess,
     formula,
+    frozen,
     ops,
     precise_log_ratio,
 )
@@ -38,7 +39,8 @@ def exponent(x: Expr, scale: Expr) -> Expr:
 
 @_of_scale
 def _isotropic_log_prob(total: Expr, scale: Expr, rank: Expr, gate: Expr) -> Expr:
-    value = total - rank * (ops.log(scale) + LOG_SQRT_2PI)
+    # The total was found at a constant scale, whose gradient so needs no pass over the data.
+    value = total * (frozen(scale) / scale) ** 2 - rank * (ops.log(scale) + LOG_SQRT_2PI)
     return gated_log_prob(ops.rarely(scale == 0, ops.where(total == 0, INF, -INF), value), gate)
 
 
@@ -77,7 +79,7 @@ class Isotropic(Parametric):
     _size: int
     _rank: int
 
-    def _exponent(self, x: Variable, scale: Variable) -> tuple[Variable, Any, Any]:
+    def _exponent(self, x: Variable, scale: Any) -> tuple[Variable, Any, Any]:
         """The sum of :func:`exponent` over the noise behind ``x``; and ``known`` and ``inside``."""
         raise NotImplementedError
 
@@ -98,7 +100,7 @@ class Isotropic(Parametric):
     def log_prob(self, x: ArrayLike) -> Variable:
         d, x = self._read_points(x)
         with _arrays.quietly_on(x.array):
-            total, known, inside = d._exponent(x, la.with_axis(d.scale, 0))
+            total, known, inside = d._exponent(x, d.scale.array[..., None])
             gate = gate_from(known, inside, working_dtype(d._dtype))
         operands = total, d.scale, d._number(d._rank), gate
         return node_for(_isotropic_log_prob).over(operands, d._batch_shape, dtype=d._dtype)
