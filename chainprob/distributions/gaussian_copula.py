@@ -156,7 +156,8 @@ class GaussianCopula(Wrapper, Multivariate):
             found = (len(parts),)
         else:
             require_distribution(owner, "marginals", marginals)
-            part, batch = adopted(marginals), tuple(marginals.batch_shape)
+            part = adopted(marginals)
+            batch = tuple(part.batch_shape)
             if batch[-1:] in ((), (1,)) and batch[-1:] != event:
                 part = part.expand(batch[:-1] + event)
             parts, found = {"marginals": part}, tuple(part.batch_shape[-1:])
@@ -203,7 +204,7 @@ class GaussianCopula(Wrapper, Multivariate):
             else:
                 with chainer.no_backprop_mode():
                     ends.append(self._joined([place.put(bound) for bound in side]).array)
-        return constraints.Independent(constraints.Interval(*ends, "neither"), 1)
+        return constraints.Independent(constraints.Interval(ends[0], ends[1], "neither"), 1)
 
     def _joined(self, values: list[Variable]) -> Variable:
         if not self._is_listed:
