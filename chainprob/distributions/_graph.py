@@ -15,7 +15,6 @@ from chainprob.constraints import Constraint
 from chainprob.functions import linear
 from chainprob.kernels import (
     buffers,
-    cached_attribute,
     cast,
     imported,
     run_indexed,
@@ -69,6 +68,9 @@ def _pull(s: Any, x: Any, sign: Any, starts: Any, others: Any, weights: Any, out
 class Graph:
     """Each edge is listed from both ends, in order. Make one with :func:`graph_of`."""
 
+    # With no __dict__, whatever copies the arrays of a distribution shares its graph.
+    __slots__ = "_copies _key degree is_valid log_degree others sites size starts weights".split()
+
     def __init__(self, size: int, places: bytes, weights: bytes) -> None:
         self.size, self._key = size, (size, places, weights)
         flat, given = np.frombuffer(places, np.int64), np.frombuffer(weights, np.float64)
@@ -92,6 +94,9 @@ class Graph:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Graph) and self._key == other._key
 
+    def __repr__(self) -> str:
+        return f"<graph of {self.size} sites, of weight {self.degree.sum() / 2:g}>"
+
     def __hash__(self) -> int:
         return hash(self._key)
 
@@ -105,25 +110,26 @@ class Graph:
         root = np.sqrt(self.degree)
         return self.matrix / root / root[:, None]
 
-    @cached_attribute
+    @property
     def spectrum(self) -> np.ndarray:
         """The eigenvalues of ``D^-1/2 W D^-1/2``, in which those of 1 and -1 are exact."""
         values = imported("scipy.linalg").eigvalsh(self._normalised(), driver="evd")
         return np.where(abs(values) > 1 - 1e-14 * self.size**0.5, np.sign(values), values)
 
-    @cached_attribute
+    @property
     def modes(self) -> np.ndarray:
         """Its eigenvectors, as columns, with each row over the root of its degree."""
         vectors = imported("scipy.linalg").eigh(self._normalised(), driver="evd")[1]
         return np.ascontiguousarray(vectors / np.sqrt(self.degree)[:, None])
 
     def on(self, name: str, device: Any, dtype: Any = None) -> Any:
-        """One of its arrays. A device gets each only once."""
+        """One of its arrays. Each is found only once, and sent to a device only once."""
         key = name, device.name, dtype
         if key not in self._copies:
             with paused():
-                array = getattr(self, name)
-                array = array if dtype is None else cast(array, dtype)
+                if name not in self._copies:
+                    self._copies[name] = getattr(self, name)
+                array = self._copies[name] if dtype is None else cast(self._copies[name], dtype)
                 self._copies[key] = _arrays.constant(array, device).array
         return self._copies[key]
 

@@ -23,7 +23,7 @@ from chainprob.distributions._bases.multivariate import (
     without_nan,
 )
 from chainprob.distributions._core.parametric import parameter
-from chainprob.distributions._graph import Graph, adjacency_matrices, graph_of, is_sparse
+from chainprob.distributions._graph import adjacency_matrices, graph_of, is_sparse
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.functions import algebra as la
 from chainprob.functions import (
@@ -309,8 +309,7 @@ class CAR(Multivariate):
         return checked.result(la.each(_car_entropy, *self._normaliser(checked)))
 
     def __repr__(self) -> str:
-        graph: Graph | None = self._graph
-        shown = f", adjacency=<graph of {graph.size} sites>" if graph else ""
+        shown = f", adjacency={self._graph!r}" if self._graph else ""
         return f"{super().__repr__()[:-1]}{shown})"
 
 

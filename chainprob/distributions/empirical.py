@@ -237,7 +237,7 @@ class Empirical(Parametric):
 
     def _by_law(self, name: str, x: ArrayLike, answer: Callable[..., Variable]) -> Variable:
         if self._event_ndim:
-            raise NotImplementedError(f"{type(self).__name__} has a {name} only for scalars")
+            raise NotImplementedError(f"{type(self).__name__} defines {name} only for scalars")
         d, x = self._read_points(x, name)
         with d._context(x) as context:
             law = d._law(context.wide if name == "crps" else context)

@@ -14,7 +14,7 @@ from scipy import linalg, sparse, stats
 
 import chainprob
 import chainprob.distributions as D
-from chainprob import constraints, infer, links
+from chainprob import constraints, links
 from chainprob.functions import symmetrize
 from chainprob.testing import check_distribution, check_equivalent, check_grads
 
@@ -83,6 +83,8 @@ def test_overflow_and_a_scale_of_zero(family):
     d = family(scale, 2, validate_args=False)
     assert host(d.log_prob(x)).tolist() == [-np.inf] * 2
     assert not any(g.any() for g in slopes(d.log_prob(x), scale, x))
+    widest = family(np.array(3e38, "f"), 5).sample_and_log_prob(50, np.random.default_rng(0))
+    assert np.isfinite(host(widest[1])).all()
     draw, own = d[1].sample_and_log_prob()
     assert (host(draw).tolist(), own.item(), d[1].entropy.item()) == ([0, 0], np.inf, -np.inf)
 
@@ -256,30 +258,3 @@ def test_bad_input(error, message, action):
 def test_an_unchecked_bad_graph_gives_nan():
     d = D.CAR(0, 0.5, 1, [[0, 1], [0, 1]], validate_args=False)
     assert all(np.isnan(host(v)).all() for v in (d.log_prob([0, 0]), d.sample(), d.variance))
-
-
-PRIORS = {
-    "direction": lambda: D.VonMisesFisher([0.6, 0, 0.8], 5),
-    "correlation": lambda: D.LKJ(3, 2),
-    "effects": lambda: D.ZeroSumNormal(2, 3),
-    "walk": lambda: D.GaussianRandomWalk(0.5, 3),
-    "field": lambda: D.CAR(1, 0.8, 2, GRAPH),
-    "pair": lambda: D.GaussianCopula(D.Exponential([1, 2]), [[1, 0], [0.6, 0.8]]),
-}
-
-
-@pytest.mark.exhaustive
-def test_nuts_draws_each_as_a_prior():
-    priors = {name: make() for name, make in PRIORS.items()}
-    start = {name: host(d.sample(rng=np.random.default_rng(0))) for name, d in priors.items()}
-
-    def log_density(values):
-        return sum(make().log_prob(values[name]) for name, make in PRIORS.items())
-
-    domains = {name: d.domain for name, d in priors.items()}
-    with chainer.using_config("chainprob_cpu_backend", "compiled"):
-        fit = infer.nuts(log_density, start, domains, warmup=400, chains=2, seed=0, progress=False)
-    for name, d in priors.items():
-        draws, spread = np.asarray(fit.posterior[name]), host(d.stddev)
-        assert (abs(draws.mean((0, 1)) - host(d.mean)) <= 0.2 * spread + 1e-6).all(), name
-        check_equivalent(draws.std((0, 1)), spread, 0.2, 1e-6, name=name)

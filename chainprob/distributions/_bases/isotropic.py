@@ -45,8 +45,10 @@ def _isotropic_log_prob(total: Expr, scale: Expr, rank: Expr, gate: Expr) -> Exp
 
 
 @_of_scale
-def _isotropic_draw(scale: Expr, unit: Expr) -> Expr:
-    return ops.finite(scale * unit)
+def _isotropic_draw(scale: Expr, unit: Expr, peak: Expr) -> Expr:
+    # A row whose entries or steps would overflow shrinks as a whole, and so stays in its support.
+    room = ops.where(ops.limit("eps") > 1e-4, 1, 0.49) * ops.limit("max")
+    return ops.finite(ops.minimum(scale, room / peak) * unit)
 
 
 @_of_scale
@@ -109,7 +111,8 @@ class Isotropic(Parametric):
         white = as_dtype(noise.normal((*shape, self._rank), self._dtype), FLOAT64)
         with noise.context:
             unit = self._from_white(white)
-        return node_for(_isotropic_draw).over((la.with_axis(self.scale, 0), unit))
+            operands = la.with_axis(self.scale, 0), unit, abs(unit).max(axis=-1, keepdims=True)
+        return node_for(_isotropic_draw).over(operands)
 
     def _moment(self, rule: Formula, unit: Callable[[Any], Any], ndim: int = 1) -> Variable:
         scale = la.reshape(self.scale, self.scale.shape + (1,) * ndim)
@@ -119,7 +122,7 @@ class Isotropic(Parametric):
 
     @property
     def mean(self) -> Variable:
-        return self._moment(_isotropic_draw, lambda i: 0 * i)
+        return self._moment(_isotropic_variance, lambda i: 0 * i)
 
     @property
     def mode(self) -> Variable:
