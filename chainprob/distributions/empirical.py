@@ -118,7 +118,7 @@ def _moved(value: ArrayLike, what: str, source: int, target: int) -> ArrayLike:
 class Empirical(Parametric):
     r"""The distribution that picks one of some samples: an ensemble, or weighted particles.
 
-    .. math:: P(x) = \sum_{i: x_i = x} w_i, \quad w = \operatorname{softmax}(\texttt{log\_weights})
+    .. math:: P(x) = \sum_{i: x_i = x} w_i, \quad w_i \propto \exp(l_i)
 
     The samples run along the last axis before the event's own, as classes and components do. For
     the result of another distribution's ``sample(n)``, pass ``axis=0``. The moments, ``icdf``,
@@ -138,7 +138,7 @@ class Empirical(Parametric):
     samples = parameter(real_vector, "The values :math:`x_i`, which may repeat.")
     log_weights = parameter(
         constraints.logits,
-        "Their log-probabilities up to a constant, along the last axis. By default all are equal.",
+        "Their log-weights :math:`l_i`, along the last axis. By default all are equal.",
         otherwise=lambda d: _arrays.constant(np.zeros(d._size, d._dtype), d._parameters.device),
     )
 
