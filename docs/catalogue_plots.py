@@ -44,6 +44,13 @@ def one_hot(axes, d, style):
     axes.set(xlabel="position of the 1", ylabel="probability", xticks=k)
 
 
+def first_places(axes, d, style):
+    k, winners = np.arange(d.event_shape[0]), d.sample(4000, np.random.default_rng(0)).array[:, :1]
+    left = k + 0.25 * COLOURS.index(style["color"]) - 0.125
+    axes.bar(left, (winners == k).mean(axis=0), 0.25, **style)
+    axes.set(xlabel="item", ylabel="share of first places", xticks=k)
+
+
 def path(axes, d, style):
     axes.plot(d.sample(rng=np.random.default_rng(0)).array.reshape(-1), **style)
     axes.set(xlabel="step of one draw", ylabel="x")
@@ -55,6 +62,7 @@ SCOPE = {
     **vars(D),
     "eye": np.eye,
     "inf": np.inf,
+    "ring": np.roll(np.eye(100), 1, 0) + np.roll(np.eye(100), -1, 0),
     "unit": D.MultivariateNormal([0], [[1]]),
 }
 
@@ -64,6 +72,7 @@ PLOTS: dict[str, tuple] = {
     "Beta": (between(0, 1), "2, 5", "0.5, 0.5", "3, 3"),
     "BetaBinomial": (between(0, 10), "10, 2, 5", "10, 0.5, 0.5"),
     "Binomial": (between(0, 10), "10, p=0.2", "10, p=0.7"),
+    "CAR": (path, "0, 0.999, 1, ring", "0, 0.2, 1, ring"),
     "Categorical": (between(0, 3), "[0.1, 0.2, 0.3, 0.4]", "logit=[1, 0, -inf, 0]"),
     "Cauchy": (between(-6, 6), "0, 1", "2, 0.5"),
     "Censored": (between(-3, 3), "Normal(0, 1), -1, 1.5"),
@@ -74,9 +83,12 @@ PLOTS: dict[str, tuple] = {
     "DirichletMultinomial": (cloud(), "10, [1, 1, 1]", "10, [20, 5, 5]"),
     "Discretized": (between(0, 10), "Logistic(5, 1)", "Logistic(8, 1.5), high=10"),
     "ExpRelaxedOneHotCategorical": (cloud(), "0.5, [0.2, 0.3, 0.5]", "3, [0.2, 0.3, 0.5]"),
+    "Empirical": (between(0, 4), "[0.5, 1, 1, 3.2]", "[1.5, 2.5], log_weights=[0, 1]"),
     "Exponential": (between(0, 4), "0.5", "2"),
     "FisherSnedecor": (between(0, 4), "5, 2", "20, 20"),
     "Gamma": (between(0, 10), "1, 2", "2, 1", "9, 0.5"),
+    "GaussianCopula": (cloud(), "[Gamma(2, 1), Beta(2, 2)], [[1, 0], [0.96, 0.28]]"),
+    "GaussianRandomWalk": (path, "1, 100", "0.3, 100"),
     "GeneralizedPareto": (between(0, 4), "0, 1, -0.4", "0, 1, 0", "0, 1, 1"),
     "Geometric": (between(1, 10), "0.2", "0.6"),
     "Gumbel": (between(-3, 9), "0, 1", "2, 2"),
@@ -88,6 +100,7 @@ PLOTS: dict[str, tuple] = {
     "InverseGamma": (between(0, 3), "1, 1", "3, 1", "3, 3"),
     "InverseWishart": (cloud((0, 0), (0, 1)), "10, 7 * eye(2)", "40, 80 * eye(2)"),
     "Kumaraswamy": (between(0, 1), "2, 5", "0.5, 0.5", "5, 2"),
+    "LKJ": (cloud((1, 0), (2, 0)), "3, 1", "3, 20"),
     "LKJCholesky": (cloud((1, 0), (2, 0)), "3, 1", "3, 20"),
     "Laplace": (between(-6, 6), "0, 1", "2, 2"),
     "LinearGaussianSSM": (
@@ -113,6 +126,7 @@ PLOTS: dict[str, tuple] = {
     "OneHotCategoricalStraightThrough": (one_hot, "[0.2, 0.3, 0.5]", "logit=[1, 0, -1]"),
     "OrderedLogistic": (between(0, 3), "-1, [-1, 0, 2]", "2, [-1, 0, 2]"),
     "Pareto": (between(0, 5), "1, 1", "2, 3"),
+    "PlackettLuce": (first_places, "[2, 0, 1, -1]", "[0, 0, 0, 0]"),
     "Poisson": (between(0, 14), "1.5", "6"),
     "RelaxedBernoulli": (between(0, 1), "0.3, p=0.7", "1, p=0.7", "4, p=0.7"),
     "RelaxedOneHotCategorical": (cloud(), "0.3, [0.2, 0.3, 0.5]", "4, [0.2, 0.3, 0.5]"),
@@ -123,9 +137,11 @@ PLOTS: dict[str, tuple] = {
     "TruncatedNormal": (between(-3, 4), "0, 1, -1, 2", "0, 1, 1, inf"),
     "Uniform": (between(-1, 4), "0, 1", "loc=0.5, scale=3"),
     "VonMises": (between(-np.pi, np.pi), "0, 1", "2.5, 4"),
+    "VonMisesFisher": (cloud(), "[0, 0, 1], 2", "[0.6, 0, 0.8], 50"),
     "Weibull": (between(0, 3), "1, 1", "1.5, 1", "5, 1"),
     "Wishart": (cloud((0, 0), (0, 1)), "3, eye(2)", "10, [[1, 0.8], [0.8, 1]]"),
     "ZeroInflated": (between(0, 10), "Poisson(4), p=0.3", "Poisson(1), p=0.05"),
+    "ZeroSumNormal": (cloud(), "1, 3", "1, 2"),
 }
 
 

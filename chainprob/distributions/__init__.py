@@ -19,6 +19,7 @@ from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta
 from chainprob.distributions.beta_binomial import BetaBinomial
 from chainprob.distributions.binomial import Binomial
+from chainprob.distributions.car import CAR
 from chainprob.distributions.categorical import Categorical
 from chainprob.distributions.cauchy import Cauchy
 from chainprob.distributions.censored import Censored
@@ -28,9 +29,12 @@ from chainprob.distributions.delta import Delta
 from chainprob.distributions.dirichlet import Dirichlet
 from chainprob.distributions.dirichlet_multinomial import DirichletMultinomial
 from chainprob.distributions.discretized import Discretized
+from chainprob.distributions.empirical import Empirical
 from chainprob.distributions.exponential import Exponential
 from chainprob.distributions.fisher_snedecor import FisherSnedecor
 from chainprob.distributions.gamma import Gamma
+from chainprob.distributions.gaussian_copula import GaussianCopula
+from chainprob.distributions.gaussian_random_walk import GaussianRandomWalk
 from chainprob.distributions.generalized_pareto import GeneralizedPareto
 from chainprob.distributions.geometric import Geometric
 from chainprob.distributions.gumbel import Gumbel
@@ -44,6 +48,7 @@ from chainprob.distributions.inverse_wishart import InverseWishart
 from chainprob.distributions.kumaraswamy import Kumaraswamy
 from chainprob.distributions.laplace import Laplace
 from chainprob.distributions.linear_gaussian_ssm import LinearGaussianSSM
+from chainprob.distributions.lkj import LKJ
 from chainprob.distributions.lkj_cholesky import LKJCholesky
 from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.logistic import Logistic
@@ -64,6 +69,7 @@ from chainprob.distributions.one_hot_categorical_straight_through import (
 )
 from chainprob.distributions.ordered_logistic import OrderedLogistic
 from chainprob.distributions.pareto import Pareto
+from chainprob.distributions.plackett_luce import PlackettLuce
 from chainprob.distributions.poisson import Poisson
 from chainprob.distributions.relaxed_bernoulli import LogitRelaxedBernoulli, RelaxedBernoulli
 from chainprob.distributions.relaxed_one_hot_categorical import (
@@ -77,11 +83,15 @@ from chainprob.distributions.truncated import Truncated
 from chainprob.distributions.truncated_normal import TruncatedNormal
 from chainprob.distributions.uniform import Uniform
 from chainprob.distributions.von_mises import VonMises
+from chainprob.distributions.von_mises_fisher import VonMisesFisher
 from chainprob.distributions.weibull import Weibull
 from chainprob.distributions.wishart import Wishart
 from chainprob.distributions.zero_inflated import ZeroInflated
+from chainprob.distributions.zero_sum_normal import ZeroSumNormal
 
 __all__ = [
+    "CAR",
+    "LKJ",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -96,10 +106,13 @@ __all__ = [
     "DirichletMultinomial",
     "Discretized",
     "ElementwiseDistribution",
+    "Empirical",
     "ExpRelaxedOneHotCategorical",
     "Exponential",
     "FisherSnedecor",
     "Gamma",
+    "GaussianCopula",
+    "GaussianRandomWalk",
     "GeneralizedPareto",
     "Geometric",
     "Gumbel",
@@ -132,6 +145,7 @@ __all__ = [
     "OneHotCategoricalStraightThrough",
     "OrderedLogistic",
     "Pareto",
+    "PlackettLuce",
     "Poisson",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
@@ -142,9 +156,11 @@ __all__ = [
     "TruncatedNormal",
     "Uniform",
     "VonMises",
+    "VonMisesFisher",
     "Weibull",
     "Wishart",
     "ZeroInflated",
+    "ZeroSumNormal",
     "fused",
     "fused_kl",
     "fused_property",

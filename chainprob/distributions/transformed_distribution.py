@@ -33,6 +33,7 @@ from chainprob.kernels import INF, Expr, Shape, cached_attribute, formula
 from chainprob.transforms import (
     Compose,
     ElementwiseTransform,
+    MixesEntries,
     Point,
     Transform,
     check_keeps_events,
@@ -43,6 +44,7 @@ from chainprob.transforms import (
     log_prob_at,
     negative,
     own_variables,
+    stddev_through,
     with_log_det,
 )
 
@@ -348,7 +350,11 @@ class TransformedDistribution(Distribution):
 
     @property
     def stddev(self) -> Variable:
-        return self._moment("stddev", self._chain._spread)
+        try:
+            return self._moment("stddev", self._chain._spread)
+        except MixesEntries:
+            shapes = tuple(self._base.event_shape), self._batch_shape
+            return self._moment("covariance", lambda c: stddev_through(self._chain, c, *shapes))
 
     @property
     def variance(self) -> Variable:

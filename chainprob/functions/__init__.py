@@ -39,7 +39,7 @@ from chainprob.functions._linalg import (
 )
 from chainprob.functions._linalg._algebra import gram, identity_like, take, transposed
 from chainprob.functions._linalg._blas import call_of as blas_call
-from chainprob.functions._linalg._cholesky import factorise, succeeded
+from chainprob.functions._linalg._cholesky import CorrelationLogdet, factorise, succeeded
 from chainprob.functions._linalg._fold import as_stack
 from chainprob.functions._linalg._node import linear, working_dtype
 from chainprob.functions._linalg._stacks import is_triangular, log_diagonal

@@ -83,6 +83,15 @@ from chainprob.kernels._math.near_zero import (
     log_softplus_log_slope,
 )
 from chainprob.kernels._math.samplers import Stream, log_gamma_variate
+from chainprob.kernels._math.spherical import (
+    cosine_variance,
+    log_sphere_average,
+    mean_cosine,
+    mean_versine,
+    polar_angle_draw,
+    polar_angle_variate,
+    scaled_log_sphere_average,
+)
 from chainprob.kernels._run import (
     call_on_each,
     cast,

@@ -41,7 +41,7 @@ class Trainable(NestedChain):
     Each continuous argument ``name`` becomes a Parameter ``raw_name`` in the shape of its initial
     value, less the entries that its constraint determines. Counts, infinite entries and arguments
     left at their defaults are not trained. Nor, unless ``free`` names them, are settings: a
-    ``temperature``, a ``width``, and a ``low`` or ``high`` other than Uniform's.
+    ``temperature``, a ``width``, an ``adjacency``, and a ``low`` or ``high`` other than Uniform's.
 
     Args:
         family: A Distribution class, or any function that returns a distribution.
@@ -188,7 +188,7 @@ class Trainable(NestedChain):
         title = self._title
         names = [*maps, *(each.bound[0] for each in maps.values() if each.bound)]
         declared = declared_constraints(self.family, arguments)
-        names += [n for n in declared if hasattr(arguments.get(n), "dtype")]
+        names += [n for n in declared if hasattr(arguments.get(n), "dtype") and n != "adjacency"]
         given = {name: _arrays.read(arguments[name], f"{title}: {name}") for name in names}
         if dtype is None:
             dtype = _arrays.common_dtype(title, given) or _arrays.default_dtype(given)

@@ -18,6 +18,7 @@ from chainprob.testing import _fit
 from chainprob.testing._gradients import check_grads
 from chainprob.testing._options import check_order
 from chainprob.testing._parametrise import DATA, parametrise
+from chainprob.testing._surfaces import with_volume
 
 _MOMENTS = ("mean", "variance", "stddev", "mode")
 _TAILS = ("cdf", "log_cdf", "survival_function", "log_survival_function")
@@ -139,7 +140,8 @@ def _check_samples(dist: Any, x: Any, seed: int) -> None:
             return None if value is None else _host(value)[index]
 
         try:
-            _fit.check_density(draws[index], log_prob[index], at, discrete=discrete, seed=seed)
+            member_draws = with_volume(dist, draws[index], log_prob[index], at, seed)
+            _fit.check_density(*member_draws, discrete=discrete, seed=seed)
         except AssertionError as error:
             raise AssertionError(f"at batch index {member}, {error}" if member else error) from None
     if entropy is not None:
@@ -173,6 +175,7 @@ def _is_smooth(evaluate: Any, values: dict[str, Variable], name: str) -> bool:
     """A second difference shrinks with the square of the step, but not at a kink or a jump."""
     array, xp = values[name].array, values[name].xp
     size = xp.where(xp.isfinite(array), 1 + abs(array), 0)
+    size = size * (1 + xp.arange(array.size).reshape(array.shape) * 0.618 % 1)  # parts any ties
 
     def at(step: float) -> np.ndarray:
         with chainer.no_backprop_mode():

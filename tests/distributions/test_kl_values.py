@@ -65,7 +65,8 @@ def test_value_and_gradients(p_row, q_row):
     with np.errstate(all="ignore"):
         expected = numerically(p, q)
     check_equivalent(kl(p_case.parameters, q_case.parameters), expected, rtol=1e-8)
-    if expected == np.inf:
+    parameters = *p_row.parameters.values(), *q_row.parameters.values()
+    if expected == np.inf or all(values.count for values in parameters):
         return
 
     def on_the_domain(row, values):

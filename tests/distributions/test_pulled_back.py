@@ -21,13 +21,14 @@ GRID = [-1, -0.6, -0.25, -0.05, -0.004, 0, 0.001, 0.03, 0.11, 0.3, 0.7, 1]
 WITH_ATOMS = """
     Bernoulli BetaBinomial Binomial Categorical Censored Delta DirichletMultinomial Discretized
     Geometric Hurdle Multinomial NegativeBinomial OneHotCategorical OneHotCategoricalStraightThrough
-    OrderedLogistic Poisson ZeroInflated
+    OrderedLogistic Poisson ZeroInflated Empirical PlackettLuce
 """.split()
+WITH_NO_BIJECTION = ["VonMisesFisher"]
 
 
 def test_no_continuous_family_is_left_out():
     classes = {name for name in D.__all__ if name[0].isupper()} - {"ElementwiseDistribution"}
-    assert classes == {*WITH_ATOMS, *(row.family.__name__ for row in ROWS)}
+    assert classes == {*WITH_ATOMS, *WITH_NO_BIJECTION, *(row.family.__name__ for row in ROWS)}
 
 
 def rows(chosen):

@@ -39,7 +39,7 @@ def test_scores_and_draws_are_native_and_follow_edge_data(family, dtype):
     calls = [(case.leaves(dtype), case.data("log_prob", dtype)) for case in (first, second)]
     calls.insert(1, (first.leaves(dtype), off_the_support(calls[0][1])))
     recorded = check_like_eager(model, *calls, tolerance=2e-4 if dtype == "float32" else None)
-    assert in_python(recorded) == [] or "sample" in family.waits
+    assert set(in_python(recorded)) <= {"argsort"} or "sample" in family.waits
 
 
 @every_family
@@ -55,8 +55,9 @@ def test_every_other_method(family):
     others = [q for q in [example(family)] if has_kl_rule(type(q), type(q))]
     calls = [(case.leaves(), list(map(case.data, methods))) for case in two_cases(family)]
     left = in_python(check_like_eager(model, *calls))
-    if family.name == "LowRankMultivariateNormal":  # no kernel sorts pivots, or finds a QR factor
-        left = [name for name in left if name != "argsort" and not name.startswith("GramFactor")]
+    left = [name for name in left if name != "argsort"]  # no kernel sorts
+    if family.name == "LowRankMultivariateNormal":  # or finds a QR factor
+        left = [name for name in left if not name.startswith("GramFactor")]
     assert [name for name in left if not name.endswith(SEARCHES)] == []
     assert not left or family.waits
 

@@ -19,6 +19,7 @@ COVARIANCE = np.array([[2, 0.5], [0.5, 1]])
 STARTS = {
     constraints.simplex: [0.2, 0.3, 0.5],
     constraints.logits: [0.2, -1, 0.5],
+    constraints.unit_vector: [0.6, 0, 0.8],
     constraints.increasing: [-1.0, 0.5],
     constraints.positive_definite: COVARIANCE,
     constraints.lower_cholesky: np.linalg.cholesky(COVARIANCE),
@@ -38,7 +39,9 @@ ARGUMENTS = """
     Pareto scale alpha; Poisson lam; StudentT df loc scale; TruncatedNormal loc scale low high;
     Uniform low high; Uniform loc scale; VonMises loc concentration; Weibull k scale;
     Wishart df scale_tril; TanhNormal loc scale low high; LogisticNormal loc scale;
-    RelaxedBernoulli temperature p; RelaxedOneHotCategorical temperature logit
+    RelaxedBernoulli temperature p; RelaxedOneHotCategorical temperature logit;
+    VonMisesFisher loc concentration; LKJ dim concentration; ZeroSumNormal scale size;
+    GaussianRandomWalk scale num_steps; PlackettLuce logit
 """
 FAMILIES = [" ".join(row.split()) for row in ARGUMENTS.split(";")]
 
@@ -47,7 +50,14 @@ def initial_values(row):
     name, *arguments = row.split()
     family, values = getattr(D, name), {}
     for argument in arguments:
-        values[argument] = {"n": 4, "dim": 3, "df": 3.5, "high": 0.9}.get(argument)
+        values[argument] = {
+            "n": 4,
+            "size": 3,
+            "num_steps": 3,
+            "dim": 3,
+            "df": 3.5,
+            "high": 0.9,
+        }.get(argument)
         if values[argument] is None:
             allowed = family.arg_constraints[argument]
             values[argument] = np.array(STARTS.get(allowed, np.full([2] * allowed.event_ndim, 0.4)))

@@ -28,6 +28,7 @@ BetaBase: log_tails icdf
 BetaBinomial: log_prob log_tails mean mode variance entropy
 _BinaryConcrete: tails log_tails
 Binomial: log_prob log_tails mean mode variance entropy
+CAR: log_prob mean mode variance stddev covariance entropy
 Categorical: log_prob tails log_tails icdf mean mode variance entropy enumerate_support
 Cauchy: log_prob log_tails
 Censored: sample_n
@@ -42,9 +43,12 @@ Delta: log_prob log_tails icdf mean mode stddev entropy
 Dirichlet: log_prob mean mode variance covariance entropy
 DirichletMultinomial: log_prob mean variance covariance entropy
 Discretized: log_prob sample_n
+Empirical: log_prob tails log_tails icdf crps mean mode variance stddev covariance entropy
 Exponential: log_prob log_tails icdf mean mode stddev entropy
 FisherSnedecor: log_prob mean mode variance entropy
 GammaBase: log_prob log_tails icdf mean mode stddev entropy
+GaussianCopula: log_prob mean variance stddev entropy marginals
+GaussianRandomWalk: num_steps
 GeneralizedPareto: log_prob log_tails icdf mean mode stddev entropy
 Geometric: log_prob log_tails icdf mean mode stddev entropy
 HalfCauchy: log_prob log_tails icdf mean mode stddev entropy
@@ -54,8 +58,9 @@ Independent: log_prob prob tails log_tails icdf mean mode variance stddev covari
     log_interval_prob distribution reinterpreted_batch_ndims sample_n sample_and_log_prob
 InverseGamma: log_prob log_tails icdf mean mode stddev entropy
 InverseWishart: mean mode variance entropy
+Isotropic: log_prob mean mode variance stddev covariance entropy
 Kumaraswamy: log_prob log_tails icdf mean mode stddev entropy
-LKJCholesky: log_prob mean mode variance stddev entropy dim
+LKJ LKJCholesky: log_prob mean variance stddev entropy
 LinearGaussianSSM: log_prob mean mode variance entropy initial transition_noise observation_noise
     filter smooth sample_posterior sample_n
 LocationScale: log_prob log_tails icdf mean mode stddev entropy
@@ -77,8 +82,10 @@ MultivariateStudentT: log_prob mean mode variance covariance entropy
 NegativeBinomial: log_prob log_tails mean mode variance from_mean_dispersion
 Normal: log_prob tails log_tails icdf mean mode variance stddev entropy
 OneHotCategorical: log_prob mode entropy enumerate_support
+OverCorrelations: mode dim
 Parametric: sample_n sample
 Pareto: log_prob log_tails icdf mean mode stddev entropy
+PlackettLuce: log_prob mode
 Poisson: log_prob log_tails mean mode variance entropy
 RelaxedBernoulli: log_prob icdf sample_straight_through
 RelaxedOneHotCategorical: sample_straight_through
@@ -95,9 +102,11 @@ Truncated: icdf sample_n
 TruncatedNormal: log_prob log_tails icdf mean mode stddev entropy
 Uniform: log_prob tails log_tails icdf mean mode stddev entropy
 VonMises: log_prob log_tails icdf mean mode variance entropy
+VonMisesFisher: log_prob mean mode variance stddev covariance entropy
 Weibull: log_prob log_tails icdf mean mode stddev entropy
 Wishart: mean mode variance entropy
 ZeroGate: sample_n
+ZeroSumNormal: size
 """)
 
 # The registered KL rules, from each class on the left to each on the right. Subclasses share them.
@@ -108,6 +117,7 @@ KL_RULES = {
     GammaBase Geometric Gumbel HalfCauchy HalfNormal InverseGamma InverseWishart LKJCholesky Laplace
     LogNormal LogisticNormal Masked MatrixNormal Multinomial Normal OneHotCategorical Pareto Poisson
     TanhNormal TransformedDistribution TruncatedNormal Uniform VonMises Weibull Wishart
+    Empirical GaussianCopula LKJ VonMisesFisher ZeroSumNormal
     """.split()
 } | _read("""
 Bernoulli: Poisson
@@ -119,8 +129,8 @@ Gumbel Laplace: Normal
 Normal: Gumbel Laplace
 Pareto: Exponential GammaBase Normal
 Uniform: Beta ContinuousBernoulli Exponential GammaBase Gumbel Normal Pareto
-Independent LowRankMultivariateNormal MultivariateNormal:
-    Independent LowRankMultivariateNormal MultivariateNormal
+CAR GaussianRandomWalk Independent LowRankMultivariateNormal MultivariateNormal:
+    CAR GaussianRandomWalk Independent LowRankMultivariateNormal MultivariateNormal
 Masked: Distribution
 Distribution: Masked
 """)

@@ -205,6 +205,8 @@ class Row(NamedTuple):
             simplex,
             log_simplex,
             corr_cholesky,
+            correlation,
+            zero_sum,
             positive_definite,
         )
 
@@ -504,6 +506,69 @@ ARRAYS += [
         vector,
         lambda x, a: gaussian(x, [0] * 3, autoregressive(*a) + mp.eye(3)),
         lambda a: D.LinearGaussianSSM(UNIT_NOISE, a[:, None], UNIT_NOISE, [[1]], UNIT_NOISE, 3),
+        3,
+    ),
+]
+
+
+def correlation(u):
+    """Gives the factor, as ``positive_definite`` does."""
+    factor, log_det = corr_cholesky(u)
+    return factor, log_det + log(factor[1, 1])
+
+
+def zero_sum(u):
+    shift = sum(u) / (3 + mp.sqrt(3))
+    return [u[0] - shift, u[1] - shift, -sum(u) / mp.sqrt(3)], 0
+
+
+PATH = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+ARRAYS += [
+    Row(
+        D.LKJ,
+        [2**-6],
+        correlation,
+        lambda factor, eta: lkj(factor, eta) - log(factor[1, 1]),
+        lambda eta: D.LKJ(3, eta),
+        3,
+    ),
+    Row(
+        D.ZeroSumNormal,
+        [3],
+        zero_sum,
+        lambda x, s: sum(normal(entry, 0, s) for entry in x) - normal(0, 0, s),
+        lambda scale: D.ZeroSumNormal(scale, 3),
+        2,
+    ),
+    Row(
+        D.GaussianRandomWalk,
+        [3],
+        vector,
+        lambda x, s: gaussian(x, [0] * 3, s * s * autoregressive(1)),
+        lambda scale: D.GaussianRandomWalk(scale, 3),
+        3,
+    ),
+    Row(
+        D.CAR,
+        [LOC, 0.75, 2],
+        vector,
+        lambda x, loc, a, t: gaussian(
+            x, loc, (t * (mp.diag([1, 2, 1]) - a * mp.matrix(PATH))) ** -1
+        ),
+        lambda loc, a, t: D.CAR(loc, a, t, PATH),
+        3,
+    ),
+    Row(
+        D.GaussianCopula,
+        [LOC, 40],
+        each(POSITIVE),
+        lambda x, mu, s: (
+            gaussian([*map(log, x)], mu, s * s * mp.matrix([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]]))
+            - sum(map(log, x))
+        ),
+        lambda mu, s: D.GaussianCopula(
+            D.LogNormal(mu, s), [[1, 0, 0], [0.5, 0.75**0.5, 0], [0, 0, 1]]
+        ),
         3,
     ),
 ]

@@ -9,6 +9,7 @@ import collections
 
 import chainer
 import numpy as np
+import scipy.sparse
 
 import chainprob
 import chainprob.distributions as D
@@ -86,6 +87,15 @@ DISTRIBUTIONS = {
     "transformed simplex": lambda: D.TransformedDistribution(
         D.Dirichlet(variable(2, 3, 4)), T.StickBreaking().inv
     ),
+    "CAR on sparse weights": lambda: D.CAR(
+        0, variable(0.5), 2, scipy.sparse.csr_matrix([[0, 1, 0], [1, 0, 2], [0, 2, 0]])
+    ),
+    "copula of a list": lambda: D.GaussianCopula(
+        [normal(), D.Exponential(2)], [[1, 0], [0.6, 0.8]]
+    ),
+    "Empirical vectors": lambda: D.Empirical(
+        [[0, 1], [2, 3], [0, 1]], variable(0, 1, 2), event_ndim=1
+    ),
     "folded": lambda: D.TransformedDistribution(normal(), T.Abs()),
     "flow": lambda: moved_on(LINKS["Flow"]()).forward(),
     "emissions with their own supports": lambda: D.HiddenMarkovModel(
@@ -108,6 +118,10 @@ TRANSFORMS = {
     "Stack": lambda: T.Stack([T.Exp(), T.Tanh(), T.Affine(1, 2)]),
     "Permute": lambda: T.Permute([2, 0, 1]),
     "Reshape": lambda: T.Reshape((3,), (3, 1)),
+    "SinhArcsinh": lambda: T.SinhArcsinh(variable(0.5), 1.5),
+    "Cumsum": T.Cumsum,
+    "inverse of Cumsum": lambda: T.Cumsum().inv,
+    "TriangularAffine": lambda: T.TriangularAffine(variable(1, 2, 3), np.tri(3)),
     "Softmax": T.Softmax,
     "StickBreaking": T.StickBreaking,
     "Ordered": T.Ordered,
@@ -143,6 +157,7 @@ LINKS = {
     "SplineCoupling": lambda: links.SplineCoupling(3, num_bins=3, flip=True, **_SMALL),
     "MaskedAutoregressive": lambda: links.MaskedAutoregressive(3, **_SMALL),
     "SplineAutoregressive": lambda: links.SplineAutoregressive(3, num_bins=2, **_SMALL),
+    "InvertibleLinear": lambda: links.InvertibleLinear(3, -np.eye(3)[::-1], dtype=np.float64),
     "layer with a context": lambda: links.AffineCoupling(3, context_size=1, **_SMALL),
     "Flow": lambda: links.Flow(
         3, [links.SplineCoupling(3, num_bins=2, **_SMALL), links.AffineCoupling(3, **_SMALL).inv]

@@ -100,7 +100,10 @@ class Wrapper(Parametric):
         self._validate_args = validate_args
         super().__init__(parameters, False)
         self._parameters = _BesideParts(self._parameters, self._parts)
-        shapes = {name: value.shape for name, value in self._parameters.given.items()}
+        shapes = {
+            name: value.shape[: len(value.shape) - self._event_ndims()[name]]
+            for name, value in self._parameters.given.items()
+        }
         for name, part in self._parts.items():
             shape = part.batch_shape
             shapes[f"{name} with batch"] = shape[: len(shape) - self._inner_axes(name)]
