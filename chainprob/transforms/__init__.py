@@ -24,7 +24,13 @@ from chainprob.transforms._declared import declared_support, innermost, integers
 from chainprob.transforms._elementwise import ElementwiseTransform
 from chainprob.transforms._intervals import log_sigmoid_slope, positive_exp
 from chainprob.transforms._joined import Cat, Stack
-from chainprob.transforms._matrices import CorrCholesky, LowerCholesky, PositiveDefinite
+from chainprob.transforms._linear import Cumsum, MixesEntries, TriangularAffine, stddev_through
+from chainprob.transforms._matrices import (
+    CorrCholesky,
+    Correlation,
+    LowerCholesky,
+    PositiveDefinite,
+)
 from chainprob.transforms._members import screened
 from chainprob.transforms._placement import Place, own_variables
 from chainprob.transforms._points import Between, Point, Rounded, Shares
@@ -36,6 +42,7 @@ from chainprob.transforms._scalars import (
     Exp,
     Power,
     Sigmoid,
+    SinhArcsinh,
     Softplus,
     Tanh,
     by_sign,
@@ -43,7 +50,14 @@ from chainprob.transforms._scalars import (
 )
 from chainprob.transforms._supports import strictly_within
 from chainprob.transforms._surfaces import Normalize
-from chainprob.transforms._vectors import Ordered, Softmax, StickBreaking
+from chainprob.transforms._vectors import (
+    Ordered,
+    Softmax,
+    StickBreaking,
+    differences,
+    padded,
+    running_sum,
+)
 
 __all__ = [
     "Abs",
@@ -52,6 +66,7 @@ __all__ = [
     "Cdf",
     "Compose",
     "CorrCholesky",
+    "Cumsum",
     "Exp",
     "Independent",
     "LowerCholesky",
@@ -61,6 +76,7 @@ __all__ = [
     "Power",
     "Reshape",
     "Sigmoid",
+    "SinhArcsinh",
     "Softmax",
     "Softplus",
     "Stack",
@@ -68,5 +84,6 @@ __all__ = [
     "StickBreaking",
     "Tanh",
     "Transform",
+    "TriangularAffine",
     "transform_to",
 ]

@@ -9,10 +9,11 @@ import collections
 
 import chainer
 import numpy as np
+import scipy.sparse
 
 import chainprob
 import chainprob.distributions as D
-from chainprob import constraints, links
+from chainprob import constraints, links, timeseries
 from chainprob import transforms as T
 from chainprob.contraction import FactorGraph, GaussianFactor
 
@@ -31,6 +32,10 @@ def halves():
 
 def chainers():
     return chainer.distributions.Laplace(variable(0.5, 1.5), variable(1, 2))
+
+
+def components():
+    return (timeseries.level(variable(0.5)[0]) + timeseries.seasonal(2, 0)).model(1)
 
 
 def pushed(*transforms, size=3):
@@ -86,6 +91,26 @@ DISTRIBUTIONS = {
     "transformed simplex": lambda: D.TransformedDistribution(
         D.Dirichlet(variable(2, 3, 4)), T.StickBreaking().inv
     ),
+    "CAR on sparse weights": lambda: D.CAR(
+        0, variable(0.5), 2, scipy.sparse.csr_matrix([[0, 1, 0], [1, 0, 2], [0, 2, 0]])
+    ),
+    "copula of a list": lambda: D.GaussianCopula(
+        [normal(), D.Exponential(2)], [[1, 0], [0.6, 0.8]]
+    ),
+    "Empirical vectors": lambda: D.Empirical(
+        [[0, 1], [2, 3], [0, 1]], variable(0, 1, 2), event_ndim=1
+    ),
+    "blocks of states": lambda: D.LinearGaussianSSM(
+        ["stationary", D.GaussianNoise(variable(2)[:, None])],
+        [[0.5, 0], [0, 1]],
+        D.GaussianNoise([[1], [0]]),
+        [[1, 1]],
+        None,
+        3,
+    ),
+    "forecast of components": lambda: components().forecast([1, 3, 2, 5, 4], 2),
+    "components": lambda: timeseries.arma(variable(0.5), [0.25]).model(0.5, 3),
+    "padded CRF": lambda: D.LinearChainCRF(np.eye(3, 2), [[0, 1], [-np.inf, 0]], [3, 2]),
     "folded": lambda: D.TransformedDistribution(normal(), T.Abs()),
     "flow": lambda: moved_on(LINKS["Flow"]()).forward(),
     "emissions with their own supports": lambda: D.HiddenMarkovModel(
@@ -108,6 +133,11 @@ TRANSFORMS = {
     "Stack": lambda: T.Stack([T.Exp(), T.Tanh(), T.Affine(1, 2)]),
     "Permute": lambda: T.Permute([2, 0, 1]),
     "Reshape": lambda: T.Reshape((3,), (3, 1)),
+    "SinhArcsinh": lambda: T.SinhArcsinh(variable(0.5), 1.5),
+    "StationaryAR": T.StationaryAR,
+    "Cumsum": T.Cumsum,
+    "inverse of Cumsum": lambda: T.Cumsum().inv,
+    "TriangularAffine": lambda: T.TriangularAffine(variable(1, 2, 3), np.tri(3)),
     "Softmax": T.Softmax,
     "StickBreaking": T.StickBreaking,
     "Ordered": T.Ordered,
@@ -143,6 +173,7 @@ LINKS = {
     "SplineCoupling": lambda: links.SplineCoupling(3, num_bins=3, flip=True, **_SMALL),
     "MaskedAutoregressive": lambda: links.MaskedAutoregressive(3, **_SMALL),
     "SplineAutoregressive": lambda: links.SplineAutoregressive(3, num_bins=2, **_SMALL),
+    "InvertibleLinear": lambda: links.InvertibleLinear(3, -np.eye(3)[::-1], dtype=np.float64),
     "layer with a context": lambda: links.AffineCoupling(3, context_size=1, **_SMALL),
     "Flow": lambda: links.Flow(
         3, [links.SplineCoupling(3, num_bins=2, **_SMALL), links.AffineCoupling(3, **_SMALL).inv]
