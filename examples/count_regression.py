@@ -38,8 +38,8 @@ class Posterior(chainer.Chain):
 
 def log_likelihood(weights, dispersion, x: np.ndarray, y: np.ndarray) -> chainer.Variable:
     """One value for each draw, given draws along the first axis."""
-    mean = F.exp(F.matmul(weights, x.T))
-    return F.sum(D.NegativeBinomial.from_mean_dispersion(mean, dispersion[:, None]).log_prob(y), 1)
+    visits = D.NegativeBinomial(1 / dispersion[:, None], log_mean=F.matmul(weights, x.T))
+    return F.sum(visits.log_prob(y), 1)
 
 
 def elbo(posterior: Posterior, x: np.ndarray, y: np.ndarray) -> chainer.Variable:

@@ -24,6 +24,10 @@ def summed_entropy(frozen):
     return special.entr(frozen.pmf(np.arange(300))).sum()
 
 
+def with_mean(n, mean):
+    return stats.nbinom(n, n / (n + mean))
+
+
 def entropy_over_three_classes(alpha, n):
     outcomes = [(i, j, n - i - j) for i in range(int(n) + 1) for j in range(int(n) + 1 - i)]
     return special.entr(stats.dirichlet_multinomial.pmf(outcomes, alpha, n)).sum()
@@ -54,6 +58,14 @@ ROWS = [
         {"entropy": lambda lam: summed_entropy(stats.poisson(lam))},
         outside=NOT_COUNTS,
     ),
+    Family(
+        "Poisson-log",
+        D.Poisson,
+        {"log_lam": between(-1, 2, np.inf)},
+        lambda log_lam: stats.poisson(np.exp(log_lam)),
+        {"entropy": lambda log_lam: summed_entropy(stats.poisson(np.exp(log_lam)))},
+        outside=NOT_COUNTS,
+    ),
     Family("Geometric", D.Geometric, {"p": PROBABILITY}, stats.geom, outside=(0, *NOT_COUNTS)),
     Family(
         "Binomial-p",
@@ -74,15 +86,23 @@ ROWS = [
         D.NegativeBinomial,
         {"n": SUCCESSES, "p": between(0.3, 0.8, 0)},
         stats.nbinom,
-        lacks=("entropy",),
+        {"entropy": lambda n, p: summed_entropy(stats.nbinom(n, p))},
         outside=NOT_COUNTS,
     ),
     Family(
         "NegativeBinomial-mean",
         lambda mu, alpha, **rest: D.NegativeBinomial.from_mean_dispersion(mu, alpha, **rest),  # noqa: PLW0108
         {"mu": between(1, 6, -1), "alpha": between(0.2, 0.9, 0)},
-        lambda mu, alpha: stats.nbinom(1 / alpha, 1 / (1 + mu * alpha)),
-        lacks=("entropy",),
+        lambda mu, alpha: with_mean(1 / alpha, mu),
+        {"entropy": lambda mu, alpha: summed_entropy(with_mean(1 / alpha, mu))},
+        outside=NOT_COUNTS,
+    ),
+    Family(
+        "NegativeBinomial-log",
+        D.NegativeBinomial,
+        {"n": SUCCESSES, "log_mean": between(-1, 1.5, np.inf)},
+        lambda n, log_mean: with_mean(n, np.exp(log_mean)),
+        {"entropy": lambda n, log_mean: summed_entropy(with_mean(n, np.exp(log_mean)))},
         outside=NOT_COUNTS,
     ),
     Family(
