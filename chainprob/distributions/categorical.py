@@ -12,9 +12,12 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
-from chainprob.distributions._bases.class_weights import ClassWeights, kl_between_classes
+from chainprob.distributions._bases.class_weights import (
+    ClassWeights,
+    class_mask,
+    kl_between_classes,
+)
 from chainprob.distributions._bases.scalar import log_tail_given_far, tail_given_far
-from chainprob.distributions._core.parametric import one_of
 from chainprob.functions import CategoricalLogProb, Labels, Pick, logsumexp_last, node_for, safe_log
 from chainprob.kernels import INF, NAN, Expr, Formula, Shape, formula, ops
 
@@ -70,19 +73,28 @@ class Categorical(ClassWeights):
 
     .. math:: P(x = k) = p_k
 
-    Give exactly one of ``p`` and ``logit``, with the classes along the last axis. A logit of
-    ``-inf`` masks its class. Samples and the mode are int64.
+    Give exactly one of ``p`` and ``logit``, with the classes along the last axis. A false entry
+    of ``mask`` forbids its class, as a logit of ``-inf`` does, and the others share its
+    probability. Each row must keep a class. Samples and the mode are int64.
 
-    >>> D.Categorical(logit=[0, 1, -np.inf]).log_prob([1, 2]).array
-    array([-0.3132617,       -inf], dtype=float32)
+    >>> policy = D.Categorical(logit=[0, 1, 5], mask=[True, True, False])
+    >>> policy.log_prob([1, 2]).array, policy.mode.item()
+    (array([-0.3132617,       -inf], dtype=float32), 1)
     """
+
+    mask = class_mask()
 
     has_rsample = False
 
     def __init__(
-        self, p: ArrayLike = None, *, logit: ArrayLike = None, validate_args: bool | None = None
+        self,
+        p: ArrayLike = None,
+        *,
+        logit: ArrayLike = None,
+        mask: ArrayLike = None,
+        validate_args: bool | None = None,
     ) -> None:
-        super().__init__(one_of(self, p=p, logit=logit), validate_args)
+        super().__init__(self._weights_from(p, logit, mask, validate_args), validate_args)
 
     @property
     def params(self) -> dict[str, Variable]:
@@ -103,9 +115,10 @@ class Categorical(ClassWeights):
         )
         if d._given_name == "logit":
             return self._to_batch(CategoricalLogProb().apply((d._fresh_logit(), x))[0])
-        labels = Labels(x.array, d.p.shape, "Categorical.log_prob")
-        (picked,) = Pick(labels).apply((d.p,))
-        operands = picked, labels.penalty, d._poison()[..., 0]
+        p = d.p
+        labels = Labels(x.array, p.shape, "Categorical.log_prob")
+        (picked,) = Pick(labels).apply((p,))
+        operands = picked, labels.penalty, d._poison(p)[..., 0]
         return node_for(_categorical_log_prob).over(operands, self._batch_shape)
 
     def _label_range(self) -> Variable:

@@ -10,10 +10,9 @@ from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob._random import Noise
 from chainprob.constraints import CountVectors
-from chainprob.distributions._bases.class_weights import kl_between_classes
+from chainprob.distributions._bases.class_weights import class_mask, kl_between_classes
 from chainprob.distributions._bases.count_vectors import ClassCounts
 from chainprob.distributions._bases.vectors import penalised, penalty_unless, total_if
-from chainprob.distributions._core.parametric import one_of
 from chainprob.functions import CategoricalLogProb, node_for, without_slope_at_zero
 from chainprob.kernels import INF, NAN, Expr, Program, Shape, formula, frozen, ops, row_max, run
 
@@ -60,20 +59,28 @@ class OneHotCategorical(ClassCounts):
 
     .. math:: P(x) = \prod_i p_i^{x_i}
 
-    Give exactly one of ``p`` and ``logit``. Any other vector scores ``-inf``. As straight-through
-    estimators need, a float ``x`` may be off by rounding, and gets the gradient of the formula.
+    Give exactly one of ``p`` and ``logit``; ``mask`` forbids classes, as in :class:`Categorical`.
+    Any other vector scores ``-inf``. As straight-through estimators need, a float ``x`` may be off
+    by rounding, and gets the gradient of the formula.
 
     >>> D.OneHotCategorical([0.25, 0.75]).mode.array.tolist()
     [0.0, 1.0]
     """
 
+    mask = class_mask()
+
     domain = _OneHotVectors(1)
     support = "one-hot vectors"
 
     def __init__(
-        self, p: ArrayLike = None, logit: ArrayLike = None, *, validate_args: bool | None = None
+        self,
+        p: ArrayLike = None,
+        logit: ArrayLike = None,
+        *,
+        mask: ArrayLike = None,
+        validate_args: bool | None = None,
     ) -> None:
-        super().__init__(one_of(self, p=p, logit=logit), validate_args)
+        super().__init__(self._weights_from(p, logit, mask, validate_args), validate_args)
 
     @property
     def params(self) -> dict[str, Variable]:
@@ -86,7 +93,7 @@ class OneHotCategorical(ClassCounts):
         d, x = self._read_points(x)
         label = _labels(x.array)
         if d._given_name == "logit" and not x.requires_grad:  # reading one entry is enough
-            return d._to_batch(CategoricalLogProb().apply((d.logit, label[..., 0]))[0])
+            return d._to_batch(CategoricalLogProb().apply((d._fresh_logit(), label[..., 0]))[0])
         operands = d._fresh_log_p(), x, *run(_PENALTY, [label], label.dtype, label.shape)
         return without_slope_at_zero(d._each(_one_hot_categorical_log_prob, *operands, summed=1))
 

@@ -39,6 +39,12 @@ class DistributionHead(Trainable):
     >>> head = chainprob.links.DistributionHead(D.Normal, [0, 0], [1, 1], constraints=softplus)
     >>> head(np.ones((5, 16), np.float32)).batch_shape
     (5, 2)
+
+    Keywords at the call go to the family, as the actions that each state allows do here:
+
+    >>> policy = chainprob.links.DistributionHead(D.Categorical, logit=[0, 0, 0])
+    >>> policy(np.zeros((1, 16), np.float32), mask=[[True, False, True]]).p.array
+    array([[0.5, 0. , 0.5]], dtype=float32)
     """
 
     _dtype_is_from_arrays = False

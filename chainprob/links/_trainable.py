@@ -191,7 +191,8 @@ class Trainable(NestedChain):
         names += [n for n in declared if hasattr(arguments.get(n), "dtype")]
         given = {name: _arrays.read(arguments[name], f"{title}: {name}") for name in names}
         if dtype is None:
-            dtype = _arrays.common_dtype(title, given) or _arrays.default_dtype(given)
+            typed = {name: value for name, value in given.items() if name != "mask"}
+            dtype = _arrays.common_dtype(title, typed) or _arrays.default_dtype(typed)
         for name, each in maps.items():
             if each.bound:
                 _arrays.broadcast_shape(title, {n: given[n].shape for n in (each.bound[0], name)})

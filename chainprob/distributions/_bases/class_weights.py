@@ -8,12 +8,14 @@ import chainer
 import numpy as np
 from chainer import Variable
 
-from chainprob import constraints
-from chainprob._arrays import quietly_on
+from chainprob import _arrays, constraints
+from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._cache import cached_property
+from chainprob.distributions._bases.observations import _whole_numbers
+from chainprob.distributions._core import digits
 from chainprob.distributions._core.fused import kl_shape
-from chainprob.distributions._core.parametric import Parametric, parameter
-from chainprob.functions import log_softmax, node_for, row_indices, safe_exp, safe_log
+from chainprob.distributions._core.parametric import Parametric, one_of, parameter
+from chainprob.functions import log_softmax, node_for, row_indices, row_totals, safe_exp, safe_log
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, cast, formula, ops, relative_entropy
 
 
@@ -23,8 +25,18 @@ def _check_simplex(p: Expr, poison: Expr) -> Expr:
 
 
 @formula
-def _widen_simplex(p: Expr, total: Expr) -> Expr:
+def _renormalised(p: Expr, total: Expr) -> Expr:
     return p / total
+
+
+@formula(mask=constraints.binary)
+def _allowed_p(p: Expr, mask: Expr, poison: Expr) -> Expr:
+    return p * (mask + poison)
+
+
+@formula(mask=constraints.binary)
+def _allowed_logit(logit: Expr, mask: Expr) -> Expr:
+    return ops.where((mask == 0) & (logit < INF), -INF, logit)
 
 
 @formula
@@ -49,17 +61,60 @@ def _kl_from_p(p: Expr, log_p: Expr, log_q: Expr) -> Expr:
     return ops.where(never, 0, ops.where(unbounded, INF, p * (log_p - log_q)))
 
 
-class ClassWeights(Parametric):
-    """Holds ``p`` or ``logit``, with the classes along the last axis."""
+class _weights(parameter):
+    """Under a mask it is no longer what the user gave, but what the mask leaves of that."""
 
-    p = parameter(
+    def _compute(self, distribution: Parametric) -> Variable:
+        if "mask" not in distribution._parameters.given:
+            return super()._compute(distribution)
+        return digits.moment(distribution, lambda d: d._derive(self))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is not None and "mask" in instance._parameters.given:
+            return cached_property.__get__(self, instance, owner)
+        return super().__get__(instance, owner)
+
+
+def class_mask() -> parameter:
+    """Declare ``mask``, for a family whose constructor hands one to ``_weights_from``."""
+    return parameter(
+        constraints.Independent(constraints.binary, 1),
+        "True or 1 for each class that is allowed. ``p`` and ``logit`` then read as what is left.",
+        otherwise=lambda d: _arrays.constant(np.ones(d._classes, d._dtype), d._parameters.device),
+    )
+
+
+class ClassWeights(Parametric):
+    """Holds ``p`` or ``logit``, and perhaps a ``mask``, with the classes along the last axis."""
+
+    p = _weights(
         constraints.simplex, "The class probabilities.", otherwise=lambda d: d._checked_p()
     )
-    logit = parameter(
+    logit = _weights(
         constraints.logits,
         "The log-probabilities, up to a constant in each row.",
-        otherwise=lambda d: d.log_p,
+        otherwise=lambda d: d._fresh_logit() if "logit" in d._parameters.given else d.log_p,
     )
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._counts = cls._counts - {"mask"}  # 0 and 1 need no float64
+
+    def _weights_from(
+        self, p: ArrayLike, logit: ArrayLike, mask: ArrayLike, validate_args: bool | None
+    ) -> dict[str, ArrayLike]:
+        """A constructor's arguments, as parameters. The mask's dtype must not be the result's."""
+        weights = one_of(self, p=p, logit=logit)
+        if mask is None:
+            return weights
+        what = f"{type(self).__name__}: mask"
+        given = _arrays.read(mask, what)
+        if isinstance(given, Variable) and given.dtype.kind == "f":
+            check = _arrays.should_validate(validate_args, on_host=False)
+            mask = _whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
+        elif isinstance(given, _arrays.Literal) and given.preferred:
+            mask = given.array.tolist()
+        return weights | {"mask": mask}
 
     @cached_property
     def log_p(self) -> Variable:
@@ -72,7 +127,10 @@ class ClassWeights(Parametric):
         return safe_log(self._checked_p())
 
     def _fresh_logit(self) -> Variable:
-        return self.logit
+        held = self._parameters.variables()
+        if "mask" not in held:
+            return held["logit"]
+        return node_for(_allowed_logit).over((held["logit"], held["mask"].array))
 
     @property
     def _given_name(self) -> str:
@@ -83,11 +141,34 @@ class ClassWeights(Parametric):
         return self._parameters.given[self._given_name].shape[-1]
 
     def _check_event_shapes(self) -> None:
+        given = self._parameters.given
         if not self._classes:
-            shape = self._parameters.given[self._given_name].shape
+            shape = given[self._given_name].shape
             raise ValueError(
                 f"{type(self).__name__}: {self._given_name} of shape {shape} has no classes"
             )
+        if "mask" in given and given["mask"].shape[-1] != self._classes:
+            raise ValueError(
+                f"{type(self).__name__}: {self._given_name} of shape "
+                f"{given[self._given_name].shape} has {self._classes} classes, so mask must end in "
+                f"an axis of {self._classes}, but has shape {given['mask'].shape}"
+            )
+
+    def _validate(self) -> None:
+        super()._validate()
+        held, name = self._parameters.variables(), self._given_name
+        if "mask" not in held:
+            return
+        with quietly_on(held["mask"].array):
+            allowed = held["mask"].array != 0
+            left = (allowed & (held[name].array > (0 if name == "p" else -INF))).any(axis=-1)
+            if _arrays.surely(left) or (index := first_index(~left)) is None:
+                return
+            is_empty = first_index(~allowed.any(axis=-1))
+        fault = f"all that it allows have {name} {0 if name == 'p' else -INF}{at_index(index)}"
+        if is_empty is not None:
+            fault = f"is all false{at_index(is_empty)}"
+        raise ValueError(f"{type(self).__name__}: mask must allow a possible class, but {fault}")
 
     def _in_float64(self, name: str, value: Variable) -> Variable:
         if name != "p":
@@ -95,18 +176,24 @@ class ClassWeights(Parametric):
         with quietly_on(value.array) as xp:
             total = value.array.sum(-1, dtype=FLOAT64)
             total = xp.where(constraints.simplex.holds(value.array), total, NAN)
-        return node_for(_widen_simplex).over((value, total[..., None]), dtype=FLOAT64)
+        return node_for(_renormalised).over((value, total[..., None]), dtype=FLOAT64)
 
-    def _poison(self) -> Any:
+    def _poison(self, p: Variable) -> Any:
         """0 for each row of ``p`` that is on the simplex, and NaN for the others."""
-        valid = constraints.simplex.check(self.p)
+        valid = constraints.simplex.check(p)
         with chainer.backends.cuda.get_device_from_array(valid):
             return self.xp.where(valid, 0, NAN)[..., None]
 
     def _checked_p(self) -> Variable:
         if self._given_name == "logit":
             return safe_exp(self._fresh_log_p())
-        return node_for(_check_simplex).over((self.p, self._poison()))
+        held = self._parameters.variables()
+        p = held["p"]
+        if "mask" not in held:
+            return node_for(_check_simplex).over((p, self._poison(p)))
+        operands = p, held["mask"].array, self._poison(p)
+        total = row_totals(_allowed_p, operands, FLOAT64)
+        return node_for(_renormalised).over((node_for(_allowed_p).over(operands), total))
 
     def _entropy_of_one_draw(self) -> Variable:
         if self._given_name == "p":
