@@ -1,6 +1,7 @@
 """A normal draw squashed into an interval."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import chainer
 import numpy as np
@@ -15,10 +16,89 @@ from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property, kl_shape
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.distributions.normal import Normal
-from chainprob.kernels import LOG_SQRT_2PI, Expr, Shape, atanh, log_sech_squared, ops, tanh
+from chainprob.kernels import (
+    LOG_SQRT_2PI,
+    Expr,
+    Shape,
+    atanh,
+    frozen,
+    log_sech_squared,
+    number,
+    ops,
+    repeat,
+    tanh,
+)
 from chainprob.transforms import strictly_within
 
 _DEFAULT_BOUNDS = {"low": -1.0, "high": 1.0}
+_FAR = 40
+"""In scales. The normal density underflows before this."""
+_NARROWEST, _WIDEST = 1e-20, 1e20
+"""Beyond these scales the moments only scale, to within rounding."""
+
+
+class _Node(NamedTuple):
+    """A point of the quadrature, ``u = loc + scale * z``."""
+
+    u: Expr
+    z: Expr
+    loc: Expr
+    scale: Expr
+
+
+def _asinh(x: Expr) -> Expr:
+    size = ops.log1p(abs(x) + x * x / (1 + ops.sqrt(1 + x * x)))
+    return ops.where(x < 0, -size, size)
+
+
+def _averages(loc: Expr, scale: Expr, *functions: Callable[[_Node], Expr]) -> list[Expr]:
+    """The means of some functions of a normal draw with ``loc >= 0``, by the trapezoid rule.
+
+    Steps are even in ``asinh(u)``, which resolves both the bend of tanh and a wide normal. If the
+    bend is out of reach, they are even in ``z``. Derivatives hold ``z`` still, as a draw's do.
+    """
+
+    def step(*state: Expr) -> list[Expr]:
+        *totals, mass, t, h, far, fixed_loc, fixed_scale, loc, scale = state
+        rise = ops.expm1(abs(t))
+        sinh = ops.where(t < 0, -0.5, 0.5) * (rise + rise / (1 + rise))
+        u = ops.where(far > 0, fixed_loc + fixed_scale * t, sinh)
+        z = ops.where(far > 0, t, (u - fixed_loc) / fixed_scale)
+        weight = ops.exp(-0.5 * z * z) * ops.where(far > 0, 1, 1 + rise - abs(sinh))
+        node = _Node(u + ((loc - fixed_loc) + (scale - fixed_scale) * z), z, loc, scale)
+        terms = zip(totals, functions, strict=True)
+        return [*(total + weight * f(node) for total, f in terms), mass + weight, t + h]
+
+    coarse, distance = ops.limit("eps") > 1e-10, loc / scale
+    reach, far = ops.where(coarse, 7, 9.5), distance > _FAR
+    # A saturated tanh has its variance from the draws nearest to 0, up to 4 scale**2 below loc.
+    below = ops.minimum(ops.sqrt(distance**2 + reach**2), ops.minimum(4 * scale + reach, _FAR))
+    first = ops.where(far, -below, _asinh(loc - below * scale))
+    last = ops.where(far, reach, _asinh(loc + reach * scale))
+    h = ops.where(far, 0.6, 0.55 * scale / ops.sqrt(1 + (loc + 5 * scale) ** 2))
+    h = h * ops.where(coarse, 1.4, 1)
+    steps = (last - first) / h + 1
+    state = [*[0] * len(functions), 0, frozen(first)]
+    constants = [*map(frozen, (h, number(far), loc, scale)), loc, scale]
+    *totals, mass, _ = repeat(step, ops.where(steps < 1e5, steps, 0), state, constants)
+    return [total / mass for total in totals]
+
+
+def _odd_part(at: _Node) -> Expr:
+    """Has the mean of ``tanh(u)``. Near ``loc = 0`` each ``u`` is set against ``-u`` first."""
+    distance = at.loc / at.scale
+    paired = -0.5 * ops.expm1(-2 * distance * (distance + at.z))
+    return tanh(at.u) * ops.where(distance < 0.01, paired, 1)
+
+
+def _deviation(at: _Node) -> Expr:
+    """``tanh(u) - tanh(loc)`` in units of ``min(scale, 1)``, with nothing to cancel."""
+    # Any centre gives the same variance. Derivatives cancel least if only a narrow one's moves.
+    centre = ops.where(at.scale < 1, at.loc, frozen(at.loc))
+    gap = at.scale * at.z + ops.where(at.scale < 1, 0, at.loc - centre)
+    sign = ops.where(gap < 0, -2, 2)
+    change = ops.sigmoid(sign * at.u) * ops.sigmoid(-sign * centre) * ops.expm1(-sign * gap)
+    return -sign * change / ops.minimum(at.scale, 1)
 
 
 class TanhNormal(ScoredByNoise):
@@ -32,12 +112,15 @@ class TanhNormal(ScoredByNoise):
 
     ``sample_and_log_prob`` scores :math:`u` itself, so its value and gradients stay exact where
     :math:`\tanh` saturates. Draws stay strictly inside the bounds, which score ``-inf``. The
-    moments and the entropy have no closed form; :attr:`median` is the usual greedy action.
+    mean, variance and entropy are differentiable quadratures, of some dozens of points each.
+    :attr:`median` is the usual greedy action.
 
     >>> policy = D.TanhNormal(0, 10, low=0, high=4)
     >>> action, log_prob = policy.sample_and_log_prob(1000)
     >>> bool(np.isfinite(log_prob.array).all()), policy.median.item()
     (True, 2.0)
+    >>> print(f"{D.TanhNormal(0, 1).entropy.item():.4f}")
+    0.6698
     """
 
     loc = parameter(constraints.real, r"The mean before squashing, :math:`\mu`.")
@@ -140,6 +223,46 @@ class TanhNormal(ScoredByNoise):
     def median(self: Traced) -> Expr:
         """``loc``, squashed."""
         return self._squashed(self.loc)
+
+    @property
+    def _folded(self: Traced) -> tuple[Expr, Expr, Expr]:
+        """``|loc|`` and the scale within the quadrature's range, and the factor they shrank by."""
+        factor = ops.maximum(self.scale / _WIDEST, 1)
+        size = ops.where(self.loc < 0, -self.loc, self.loc)
+        return size / factor, ops.clip(self.scale, _NARROWEST, _WIDEST), factor
+
+    @fused_property
+    def mean(self: Traced) -> Expr:
+        loc, scale, _ = self._folded
+        unit, gap = _averages(loc, scale, _odd_part, lambda at: 2 * ops.sigmoid(-2 * at.u))
+        inward = self._half_width * gap
+        from_bound = ops.where(self.loc < 0, self.low + inward, self.high - inward)
+        return ops.where(
+            gap < 0.5, from_bound, self._stretched(ops.where(self.loc < 0, -unit, unit))
+        )
+
+    @property
+    def _spread(self: Traced) -> tuple[Expr, Expr]:
+        """A unit of length, and the variance in it."""
+        loc, scale, _ = self._folded
+        first, second = _averages(loc, scale, _deviation, lambda at: _deviation(at) ** 2)
+        return self._half_width * ops.minimum(self.scale, 1), second - first**2
+
+    @fused_property
+    def variance(self: Traced) -> Expr:
+        unit, variance = self._spread
+        return unit * (unit * variance)
+
+    @fused_property
+    def stddev(self: Traced) -> Expr:
+        unit, variance = self._spread
+        return unit * ops.sqrt(variance)
+
+    @fused_property
+    def entropy(self: Traced) -> Expr:
+        loc, scale, factor = self._folded
+        (log_slope,) = _averages(loc, scale, lambda at: log_sech_squared(at.u))
+        return factor * log_slope + self.log_scale + self._log_half_width + (0.5 + LOG_SQRT_2PI)
 
     def _unsquashed(self: Traced, noise: Expr) -> Expr:
         return ops.finite(self.loc + ops.weighted(noise, self.scale))

@@ -24,6 +24,19 @@ class Squashed:
         self.pdf = lambda y: np.exp(self.logpdf(y))
         self.ppf = lambda q: low + (high - low) * special.expit(base.ppf(q))
 
+        def average(f):
+            return base.expect(f, lb=base.ppf(1e-16), ub=base.isf(1e-16), epsabs=1e-13)
+
+        def log_slope(x):
+            return np.log(high - low) + special.log_expit(x) + special.log_expit(-x)
+
+        self.mean = lambda: low + (high - low) * average(special.expit)
+        self.var = lambda: (
+            average(lambda x: (low + (high - low) * special.expit(x)) ** 2) - self.mean() ** 2
+        )
+        self.std = lambda: np.sqrt(self.var())
+        self.entropy = lambda: base.entropy() + average(log_slope)
+
 
 def concrete_log_density(x, logit, temperature):
     size = len(logit)
@@ -47,7 +60,7 @@ ROWS = [
         D.TanhNormal,
         {"loc": between(-0.7, 0.7), "scale": between(0.3, 0.7, bad=-1)},
         lambda loc, scale: Squashed(stats.norm(2 * loc, 2 * scale), -1, 1),
-        lacks=MOMENTS,
+        lacks=("mode",),
         outside=(-1, 1, 2, np.inf),
     ),
     Family(
