@@ -26,7 +26,8 @@ class Mixture(MixtureBase):
     .. math:: p(x) = \sum_k \pi_k \, p_k(x)
 
     Weights may be 0, and the components may differ in support. Where one of them has a point mass,
-    as :class:`Delta` does, ``log_prob`` is that mass alone. Samples carry no gradient.
+    as :class:`Delta` does, ``log_prob`` is that mass alone. Draws from ``sample`` carry no
+    gradient, and those from ``rsample`` an implicit one.
 
     Args:
         mixing: A :class:`Categorical` over K classes.

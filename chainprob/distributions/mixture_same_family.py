@@ -22,7 +22,8 @@ class MixtureSameFamily(MixtureBase):
 
     .. math:: p(x) = \sum_k \pi_k \, p_k(x)
 
-    Weights may be 0, and the components may differ in support. Samples carry no gradient.
+    Weights may be 0, and the components may differ in support. Draws from ``sample`` carry no
+    gradient, and those from ``rsample`` an implicit one.
 
     Args:
         mixing: A :class:`Categorical` over K classes.
@@ -33,6 +34,8 @@ class MixtureSameFamily(MixtureBase):
     >>> d = D.MixtureSameFamily(D.Categorical([0.25, 0.75]), D.Normal([-2, 2], 1))
     >>> d.mean.item(), d.variance.item()
     (1.0, 4.0)
+    >>> round(d.mode.item(), 4)
+    1.9996
     >>> d.responsibilities(0).array.round(2)
     array([0.25, 0.75], dtype=float32)
     """

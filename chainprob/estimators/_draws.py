@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import chainer
 from chainer import Variable
 
+from chainprob import distributions as D
 from chainprob._arrays import type_name
 from chainprob._distribution import Distribution, draw
 from chainprob.estimators._pathwise import carries_whole_gradient, moving_edge
@@ -47,6 +48,8 @@ def draw_for_gradient(
             f"{owner}: gradient must be 'auto', 'pathwise' or 'score', not {gradient!r}"
         )
     shape, name = (int(count), *padding), type(q).__name__
+    if gradient == "pathwise" and chainer.config.enable_backprop:
+        q = D.with_implicit_draws(q, scored)
     if isinstance(q, Distribution):
         x, log_q = q.sample_and_log_prob(shape, rng)
     else:

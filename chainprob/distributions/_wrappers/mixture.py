@@ -12,10 +12,11 @@ import chainer.functions as F
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob import _arrays
+from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._chainer_internals import given_class_weights
 from chainprob._distribution import draw
+from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._laws import methods
 from chainprob.distributions._laws.law import Context
 from chainprob.distributions._laws.leaves import law_of
@@ -23,11 +24,20 @@ from chainprob.distributions._laws.mixed import Mixed, by_rank
 from chainprob.distributions._laws.quantiles import icdf
 from chainprob.distributions._wrappers.at_points import quantile_point
 from chainprob.distributions._wrappers.base import Wrapper
+from chainprob.distributions._wrappers.mixture_draws import moved, no_gradient, scalar_parts
+from chainprob.distributions._wrappers.mixture_mode import global_mode
 from chainprob.distributions._wrappers.scalar_wrapper import tail_method
 from chainprob.distributions.categorical import Categorical
 from chainprob.functions import as_dtype, joint_log, mixtures, node_for, subtract, sum_last
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Shape, cached_attribute, formula, ops
-from chainprob.transforms import Point, draw_point, exact_log_prob_at, innermost, logit_cdf_at
+from chainprob.transforms import (
+    Between,
+    Point,
+    draw_point,
+    exact_log_prob_at,
+    innermost,
+    logit_cdf_at,
+)
 
 
 @formula
@@ -99,6 +109,8 @@ class MixtureBase(Wrapper):
     """A subclass lays its components' results side by side, along a new last axis."""
 
     has_rsample = False
+    """False, as it speaks of ``sample``. Only a copy that ``rsample`` makes has it set."""
+    _is_scored = False
 
     def _of_each(self, name: str) -> Variable:
         """A property of the components."""
@@ -205,6 +217,17 @@ class MixtureBase(Wrapper):
         return None if self._has_atoms_and_density else quantile_point(self, logit)
 
     def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
+        if not self.has_rsample:
+            return self._fixed_point(sample_shape, rng)
+        # A number on the whole line loses nothing by being rounded.
+        if any(part.domain is constraints.real for part in scalar_parts(self)):
+            return None
+        with chainer.no_backprop_mode():
+            label = draw(self._spread("mixing"), sample_shape, rng).array
+        point = self._fixed_point(sample_shape, rng, label)
+        return moved(self, point, self._is_scored) if isinstance(point, Between) else None
+
+    def _fixed_point(self, sample_shape: Shape, rng: Any, label: Any = None) -> Point | None:
         names = [name for name in self._parts if name != "mixing"]
         with chainer.no_backprop_mode():
             first, *rest = (draw_point(self._spread(name), sample_shape, rng) for name in names)
@@ -213,7 +236,8 @@ class MixtureBase(Wrapper):
             axis = len(sample_shape + self._batch_shape)
             if not self._inner_axes(names[0]):
                 first = first.joined(rest, lambda arrays: F.stack(arrays, axis))
-            label = draw(self._spread("mixing"), sample_shape, rng).array
+            if label is None:
+                label = draw(self._spread("mixing"), sample_shape, rng).array
             return first and first.rearranged(lambda each: self._chosen(each.array, label))
 
     def responsibilities(self, x: ArrayLike) -> Variable:
@@ -260,6 +284,16 @@ class MixtureBase(Wrapper):
         centre = self._sum(_mixture_average, event, means)[..., None]
         within = self._of_each("variance")
         return self._sum(_mixture_spread, event, within, means, centre, means, centre)
+
+    @property
+    def mode(self) -> Variable:
+        """The highest peak of a mixture of scalars. A point mass outranks a density."""
+        if self.event_shape:
+            raise NotImplementedError(
+                f"{type(self).__name__} has a mode only for scalar events: take that of the "
+                "component which mixing.mode names"
+            )
+        return global_mode(self)
 
     @property
     def covariance(self) -> Variable:
@@ -323,6 +357,23 @@ class MixtureBase(Wrapper):
         return 0 if isinstance(low, int | float) and low >= 0 else -INF
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
+        if self.has_rsample and (point := self._draw_point((n,), rng)) is not None:
+            return point.value()
         with chainer.no_backprop_mode():
             label = self._draw_from("mixing", n, rng).array
-            return self._chosen(self._draw_each(n, rng), label)
+            x = self._chosen(self._draw_each(n, rng), label)
+        return moved(self, x, self._is_scored) if self.has_rsample else x
+
+    def _implicit(self, scored: bool) -> MixtureBase:
+        if not keeps_methods(self, MixtureBase):
+            raise no_gradient(self, "it has a density or a sampler of its own")
+        other = self._with(self._parameters, self._batch_shape)
+        other.has_rsample, other._is_scored = True, scored
+        return other
+
+    def rsample(self, sample_shape: int | Shape = (), rng: Any = None) -> Variable:
+        """A draw that has implicit gradients by the weights and the components.
+
+        The components must be continuous scalars with a cdf, or ``Independent`` arrays of them.
+        """
+        return self._implicit(False).sample(sample_shape, rng)

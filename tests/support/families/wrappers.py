@@ -61,6 +61,23 @@ class Weighted:
         return optimize.brentq(lambda x: self.cdf(x) - q, -50, 50, xtol=1e-14)
 
 
+def highest_peak(frozen):
+    grid = np.linspace(-3, 3, 601)
+    near = grid[frozen.pdf(grid).argmax()]
+
+    def slope(x):
+        close, far = (frozen.pdf(x + h) - frozen.pdf(x - h) for h in (3e-4, 6e-4))
+        return 8 * close - far
+
+    return optimize.brentq(slope, near - 0.01, near + 0.01, xtol=1e-14)
+
+
+def mixture_row(name, make, parameters, reference):
+    mode = {"mode": lambda **given: highest_peak(reference(**given))}
+    rest = {"lacks": ("entropy",), "has_rsample": False, "waits": ("icdf", "mode")}
+    return Family(name, make, parameters, reference, mode, **rest)
+
+
 def censored(loc, scale, low, high):
     base = stats.norm(loc, scale)
     atoms = {float(low): base.cdf(low), float(high): base.sf(high)}
@@ -103,7 +120,7 @@ def two_families(loc, scale, p, validate_args=None):
 
 
 ROWS = [
-    Family(
+    mixture_row(
         "MixtureSameFamily",
         same_family,
         {
@@ -112,18 +129,12 @@ ROWS = [
             "p": simplex(2),
         },
         lambda loc, scale, p: Weighted(p, list(map(stats.norm, loc, scale))),
-        lacks=("mode", "entropy"),
-        has_rsample=False,
-        waits=("icdf",),
     ),
-    Family(
+    mixture_row(
         "Mixture",
         two_families,
         {**LOC_SCALE, "p": simplex(2)},
         lambda loc, scale, p: Weighted(p, [stats.norm(loc), stats.logistic(0.5, scale)]),
-        lacks=("mode", "entropy"),
-        has_rsample=False,
-        waits=("icdf",),
     ),
     Family(
         "Truncated-density",
