@@ -19,6 +19,7 @@ from chainprob.distributions.normal import Normal
 from chainprob.kernels import (
     LOG_SQRT_2PI,
     Expr,
+    Operand,
     Shape,
     atanh,
     frozen,
@@ -78,7 +79,7 @@ def _averages(loc: Expr, scale: Expr, *functions: Callable[[_Node], Expr]) -> li
     h = ops.where(far, 0.6, 0.55 * scale / ops.sqrt(1 + (loc + 5 * scale) ** 2))
     h = h * ops.where(coarse, 1.4, 1)
     steps = (last - first) / h + 1
-    state = [*[0] * len(functions), 0, frozen(first)]
+    state: list[Operand] = [*[0] * len(functions), 0, frozen(first)]
     constants = [*map(frozen, (h, number(far), loc, scale)), loc, scale]
     *totals, mass, _ = repeat(step, ops.where(steps < 1e5, steps, 0), state, constants)
     return [total / mass for total in totals]

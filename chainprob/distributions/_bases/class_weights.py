@@ -127,9 +127,9 @@ class ClassWeights(Parametric):
         return safe_log(self._checked_p())
 
     def _fresh_logit(self) -> Variable:
+        if "mask" not in self._parameters.given:
+            return self.logit
         held = self._parameters.variables()
-        if "mask" not in held:
-            return held["logit"]
         return node_for(_allowed_logit).over((held["logit"], held["mask"].array))
 
     @property
@@ -156,9 +156,9 @@ class ClassWeights(Parametric):
 
     def _validate(self) -> None:
         super()._validate()
-        held, name = self._parameters.variables(), self._given_name
-        if "mask" not in held:
+        if "mask" not in self._parameters.given:
             return
+        held, name = self._parameters.variables(), self._given_name
         with quietly_on(held["mask"].array):
             allowed = held["mask"].array != 0
             left = (allowed & (held[name].array > (0 if name == "p" else -INF))).any(axis=-1)
@@ -187,11 +187,10 @@ class ClassWeights(Parametric):
     def _checked_p(self) -> Variable:
         if self._given_name == "logit":
             return safe_exp(self._fresh_log_p())
+        if "mask" not in self._parameters.given:
+            return node_for(_check_simplex).over((self.p, self._poison(self.p)))
         held = self._parameters.variables()
-        p = held["p"]
-        if "mask" not in held:
-            return node_for(_check_simplex).over((p, self._poison(p)))
-        operands = p, held["mask"].array, self._poison(p)
+        operands = held["p"], held["mask"].array, self._poison(held["p"])
         total = row_totals(_allowed_p, operands, FLOAT64)
         return node_for(_renormalised).over((node_for(_allowed_p).over(operands), total))
 
