@@ -136,6 +136,17 @@ def test_two_derivatives_are_those_of_the_quantiles(name, cpu):
         assert slopes(first, t)[0] == pytest.approx(second, rel=1e-4, abs=1e-4)
 
 
+@numpy_only
+def test_the_third_derivative_is_that_of_icdf(cpu):
+    t = leaf(0, "d")
+    dist = same(D.Normal)(t * A, A + t * B, B + t)
+    draw = dist.rsample(rng=rng())
+    both = draw, dist.icdf(dist.cdf(draw.array).array)
+    for _ in range(3):
+        both = [chainer.grad([y], [t], enable_double_backprop=True)[0] for y in both]
+        check_equivalent(*both, rtol=1e-9)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.quick(when=lambda cpu, dtype: (cpu, dtype) == ("numpy", "float32"))
 def test_the_mean_gradient_is_unbiased(cpu, dtype):

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+import chainprob
 import chainprob.distributions as D
 from chainprob.testing import check_equivalent, check_grads
 
@@ -80,7 +81,7 @@ def test_gradients_at_a_smooth_peak():
     def mode(logit, loc, scale):
         return D.MixtureSameFamily(D.Categorical(logit=logit), D.Normal(loc, scale)).mode
 
-    check_grads(mode, np.array([0.2, -0.1]), np.array([0, 1.1]), np.array([0.8, 1]), order=2)
+    check_grads(mode, np.array([0.2, -0.1]), np.array([0, 1.1]), np.array([0.8, 1]), order=3)
 
 
 def test_a_corner_moves_with_its_own_component():
@@ -109,6 +110,29 @@ def test_corners_and_atoms_on_a_gpu(gpu):
     loc, mixing = leaf([0, 3], "d", gpu), D.Categorical([0.5, 0.5])
     assert host(D.Mixture(mixing, [D.Normal(loc, 1), D.Uniform(1, 2)]).mode).tolist() == [1, 2]
     assert host(D.MixtureSameFamily(mixing, D.Poisson(loc + 3.5)).mode) == 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_peak_against_an_open_bound_stays_inside(dtype):
+    dist = D.MixtureSameFamily(D.Categorical([0.5, 0.5]), D.TanhNormal(leaf([-1, 2], dtype), 4))
+    assert dist.mode.item() == np.nextafter(np.ones((), dtype), np.zeros((), dtype))
+
+
+def test_a_class_that_only_draws_and_scores():
+    class Bell(chainprob.Distribution):
+        def __init__(self, loc):
+            self.loc = loc
+
+        def sample_n(self, n):
+            return self.loc + np.random.normal(size=n)
+
+        def log_prob(self, x):
+            return -0.5 * ((x - self.loc) ** 2 + np.log(2 * np.pi))
+
+    a, b = leaf(0, "d"), leaf(1, "d")
+    mode = mixed([0.5, 0.5], [Bell(a), Bell(b)]).mode
+    assert [mode.item(), *slopes(mode, a, b)] == pytest.approx([0.5, 0.5, 0.5])
+    assert mixed([0.5, 0.5], [Bell(a), D.Uniform(1, 2)]).mode.item() == 1
 
 
 def test_vectors_have_none():

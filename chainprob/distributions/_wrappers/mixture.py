@@ -364,7 +364,7 @@ class MixtureBase(Wrapper):
             x = self._chosen(self._draw_each(n, rng), label)
         return moved(self, x, self._is_scored) if self.has_rsample else x
 
-    def _implicit(self, scored: bool) -> MixtureBase:
+    def _with_implicit_draws(self, scored: bool) -> MixtureBase:
         if not keeps_methods(self, MixtureBase):
             raise no_gradient(self, "it has a density or a sampler of its own")
         other = self._with(self._parameters, self._batch_shape)
@@ -376,4 +376,4 @@ class MixtureBase(Wrapper):
 
         The components must be continuous scalars with a cdf, or ``Independent`` arrays of them.
         """
-        return self._implicit(False).sample(sample_shape, rng)
+        return self._with_implicit_draws(False).sample(sample_shape, rng)

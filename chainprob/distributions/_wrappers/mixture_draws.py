@@ -32,8 +32,8 @@ def with_implicit_draws(d: Any, scored: bool = False) -> Any:
 
     ``scored`` says that the draws' own density will be differentiated, and so must not jump.
     """
-    if hasattr(d, "_implicit"):
-        return d._implicit(scored)
+    if hasattr(d, "_with_implicit_draws"):
+        return d._with_implicit_draws(scored)
     if isinstance(d, Independent | TransformedDistribution):
         name = "_distribution" if isinstance(d, Independent) else "_base"
         inner = vars(d)[name]

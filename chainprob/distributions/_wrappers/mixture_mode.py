@@ -13,16 +13,17 @@ import chainer
 import numpy as np
 from chainer import Variable
 
+from chainprob._distribution import draw
 from chainprob._tracing import searches
 from chainprob.distributions._laws.law import Context
 from chainprob.distributions._laws.quantiles import icdf
 from chainprob.functions import as_dtype, sum_last
-from chainprob.kernels import FLOAT64, INF, NAN, Expr, formula, frozen, ops, wrap
+from chainprob.kernels import FLOAT64, INF, NAN, Expr, cast, formula, frozen, ops, wrap
 
 _SCORES = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, INF)
 _LEVELS = np.array([0.5 * math.erfc(z / math.sqrt(2)) for z in _SCORES])
 _LEVELS = np.r_[_LEVELS[::-1], 0.5, 1 - _LEVELS]
-_MIDDLE, _PEAKS, _HALVINGS = len(_SCORES), 2, 70
+_MIDDLE, _PEAKS, _HALVINGS, _DRAWS = len(_SCORES), 2, 70, 1000
 
 
 @formula
@@ -83,10 +84,19 @@ class _Search:
         places = xp.stack([xp.where(atom == atom, atom, below) + zeros, above + zeros])
         return self.pick(self.height(places, True), places)
 
+    def quantiles(self, law: Any) -> Variable:
+        xp, axes = self.xp, len(self.shape) + self.law.is_stacked
+        levels = xp.asarray(_LEVELS.reshape((-1,) + (1,) * axes))
+        try:
+            return icdf(law, law.variable(levels))
+        except NotImplementedError:  # a user's class may only draw and score
+            x = draw(law.part, (_DRAWS,) + (1,) * (axes - len(law.shape)), xp.random.default_rng(0))
+        x = xp.sort(x.array, axis=0)[xp.asarray((_LEVELS * (_DRAWS - 1)).astype(int))]
+        low, high = law.ends()
+        return law.variable(xp.where(levels == 0, low, xp.where(levels == 1, high, x)))
+
     def grid(self) -> Any:
-        axes = len(self.shape) + self.law.is_stacked
-        levels = self.law.variable(self.xp.asarray(_LEVELS.reshape((-1,) + (1,) * axes)))
-        each = self.stacked([icdf(law, levels) for law in self.law.laws], len(_LEVELS))
+        each = self.stacked(list(map(self.quantiles, self.law.laws)), len(_LEVELS))
         return self.xp.moveaxis(each.array, -1, 1)
 
     def starts(self, grid: Any, on_atoms: bool) -> list[Any]:
@@ -144,8 +154,8 @@ class _Search:
             x = xp.where(is_smooth, x - slope.array / curvature, x)
         return x, xp.where(is_smooth, curvature, NAN)
 
-    def at_corner(self, x: Any, grid: Any) -> tuple[Variable, Any]:
-        """The component's mode or edge that ``x`` stands for, and whether there is one."""
+    def at_corner(self, x: Any, grid: Any) -> Variable:
+        """The component's mode or edge that ``x`` stands for, or NaN."""
         xp, law, x = self.xp, self.law, x[..., None]
         grid, own = xp.moveaxis(grid, 1, -1), self.stacked(self.modes)
         slack = law.eps**0.4 * (grid[_MIDDLE + 4] - grid[_MIDDLE - 4])
@@ -167,8 +177,24 @@ class _Search:
         sharpness = xp.where(is_there, xp.fmax(weight * (2 * middle - left - right) / slack, 0), -1)
         chosen = xp.arange(own.shape[-1]) == sharpness.argmax(axis=-1)[..., None]
         if chainer.backends.cuda.to_cpu((on_low | on_high).any()):
-            own = law.either(on_low | on_high, each(lambda part, q: part.icdf(q), levels), own)
-        return sum_last(law.either(chosen, own, 0), 1), is_there.any(axis=-1)
+            own = law.either(on_low | on_high, each(self.edge, levels), own)
+        return sum_last(law.either(chosen, law.either(is_there, own, NAN), 0), 1)
+
+    def edge(self, part: Any, level: Any) -> Variable:
+        try:
+            return part.icdf(level)
+        except NotImplementedError:
+            return self.law.variable(NAN)
+
+    def rounded(self, x: Any) -> Any:
+        """``x`` in the result's dtype, on the side of an edge that has the density."""
+        xp, dtype = self.xp, self.law.context.coarse
+        near = cast(cast(x, dtype), FLOAT64)
+        ulp = 0.7 * float(np.finfo(dtype).eps) * abs(near) + float(np.finfo(dtype).tiny)
+        places = cast(cast(xp.stack([near, near - ulp, near + ulp]), dtype), FLOAT64)
+        heights = self.height(places, False)
+        is_lost = heights[0] < self.height(x, False) - 1e-3
+        return xp.where(is_lost, self.pick(heights, places)[1], x)
 
     def of_density(self, grid: Any) -> Variable:
         law = self.law
@@ -180,11 +206,14 @@ class _Search:
             x = Variable(found)
             for _ in range(3):
                 x = law.run(_mode_step, x, self.slope(x), curvature)
-        if chainer.backends.cuda.to_cpu(is_smooth.all()):
-            return x
-        corner, is_known = self.at_corner(found, grid)
-        x = law.either(~is_smooth & is_known, corner, x)
-        return law.run(_no_slope, x, score, ~is_smooth & ~is_known)
+        if not chainer.backends.cuda.to_cpu(is_smooth.all()):
+            corner = self.at_corner(found, grid)
+            is_known = ~is_smooth & (corner.array == corner.array)
+            x = law.run(_no_slope, law.either(is_known, corner, x), score, ~is_smooth & ~is_known)
+            # An open edge gives the gradient, but is itself outside.
+            is_inside = self.height(x.array, False) >= law.array(score) - 1e-6
+            found = self.xp.where(is_inside, x.array, found)
+        return law.moved(x, self.rounded(self.xp.asarray(found)))
 
 
 def _derivative(y: Variable, x: Variable) -> Variable:
