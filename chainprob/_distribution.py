@@ -190,6 +190,10 @@ class Distribution(chainer.Distribution):
         """The same as :meth:`sample`, but raise where no pathwise gradient exists."""
         if self.has_rsample:
             return self.sample(sample_shape, rng)
+        from chainprob.distributions import with_implicit_draws  # it builds on this class
+
+        if (implicit := with_implicit_draws(self)).has_rsample:  # there is a mixture inside
+            return implicit.sample(sample_shape, rng)
         if self.has_rsample is None:
             x = self.sample(sample_shape, rng)
             wanted = any(getattr(value, "requires_grad", False) for _, value in reachable(self))

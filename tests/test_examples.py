@@ -137,6 +137,14 @@ def test_policy_gradient(run, device):
 
 
 @pytest.mark.exhaustive
+def test_soft_actor_critic(run):
+    results = run("soft_actor_critic", chainer.get_device("@numpy"), "--rounds", 9)
+    ours, by_physics = results["mean return"]
+    assert by_physics > -170
+    assert ours > -450  # a random torque gets about -1200
+
+
+@pytest.mark.exhaustive
 def test_the_seed_fixes_a_run(run):
     cpu = chainer.get_device("@numpy")
     first, again, other = (

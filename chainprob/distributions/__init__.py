@@ -15,6 +15,7 @@ from chainprob.distributions._foreign import adopted
 from chainprob.distributions._kl import cross_family, gaussian, infinite
 from chainprob.distributions._laws.methods import is_atom, log_interval_prob
 from chainprob.distributions._wrappers.base import Wrapper
+from chainprob.distributions._wrappers.mixture_draws import with_implicit_draws
 from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta
 from chainprob.distributions.beta_binomial import BetaBinomial

@@ -81,7 +81,7 @@ class Masked(Wrapper):
             warnings.warn(
                 f"{what} of shape {given.shape} has an entry for each class of this "
                 f"{type(base).__name__} with batch shape {base.batch_shape}, but it hides members "
-                "of the batch. To forbid classes, set their logits to -inf; to hide members, "
+                "of the batch. To forbid classes, give it the mask as mask=; to hide members, "
                 "expand() the distribution first",
                 stacklevel=2,
             )

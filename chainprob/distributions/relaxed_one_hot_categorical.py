@@ -10,10 +10,10 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.constraints import simplex_tolerance
-from chainprob.distributions._bases.class_weights import ClassWeights
+from chainprob.distributions._bases.class_weights import ClassWeights, class_mask
 from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._bases.vectors import OverClasses, column
-from chainprob.distributions._core.parametric import one_of, parameter
+from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions.relaxed_bernoulli import straight_through
 from chainprob.functions import log_softmax, node_for
 from chainprob.kernels import FLOAT64, INF, NAN, Expr, Formula, Shape, formula, ops
@@ -93,6 +93,7 @@ class _Concrete(ClassWeights, OverClasses):
     """Works on the logarithms of the shares, in float64. A subclass says how they are written."""
 
     temperature = parameter(constraints.positive, r"The temperature, :math:`\tau`.")
+    mask = class_mask()
 
     has_rsample = True
     _to_logs: ClassVar[Formula]
@@ -105,9 +106,10 @@ class _Concrete(ClassWeights, OverClasses):
         p: ArrayLike = None,
         logit: ArrayLike = None,
         *,
+        mask: ArrayLike = None,
         validate_args: bool | None = None,
     ) -> None:
-        given = {"temperature": temperature, **one_of(self, p=p, logit=logit)}
+        given = {"temperature": temperature, **self._weights_from(p, logit, mask, validate_args)}
         super().__init__(given, validate_args)
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import chainprob
+import chainprob.distributions as D
 from chainprob.testing import check_equivalent
 
 from support import host, slopes
@@ -141,7 +142,10 @@ def test_rsample(family):
     dist = family.make(**leaves)
     declared = not case.discrete if family.has_rsample is None else family.has_rsample
     assert dist.has_rsample == declared
-    if not dist.has_rsample:
+    if isinstance(dist, D.Mixture | D.MixtureSameFamily):  # only rsample is pathwise
+        assert not dist.sample().requires_grad
+        assert all(np.any(g != 0) for g in slopes(dist.rsample(2), *leaves.values()))
+    elif not dist.has_rsample:
         with pytest.raises(NotImplementedError, match="pathwise"):
             dist.rsample()
     else:

@@ -137,7 +137,7 @@ def test_a_mask_inside_a_wrapper_hides_the_member():
 
 def test_a_mask_over_classes_warns():
     policy = D.Categorical(logit=np.zeros((1, 3)))
-    with pytest.warns(UserWarning, match="set their logits to -inf"):
+    with pytest.warns(UserWarning, match="give it the mask as mask="):
         D.Masked(policy, [True, False, True])
     assert D.Masked(policy.expand(3), [True, False, True]).batch_shape == (3,)
 

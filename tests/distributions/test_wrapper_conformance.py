@@ -231,7 +231,9 @@ def test_as_an_object(make):
     np.random.seed(0)
     check_equivalent(dist.sample(5), first, rtol=0)
     assert draws.requires_grad == dist.has_rsample
-    if not dist.has_rsample:
+    if isinstance(dist, D.Mixture | D.MixtureSameFamily):
+        assert dist.rsample().requires_grad
+    elif not dist.has_rsample:
         with pytest.raises(NotImplementedError, match="pathwise"):
             dist.rsample()
     with pytest.raises(ValueError, match=rf"{type(dist).__name__}.log_prob.*\(3,\).*\(2,\)"):

@@ -69,17 +69,17 @@ Masked: log_prob tails log_tails icdf mean mode variance stddev covariance entro
 MatrixNormal: log_prob variance covariance entropy
 Mixture: components
 MixtureBase: log_prob tails log_tails icdf mean variance covariance mixing responsibilities
-    log_interval_prob posterior sample_n
+    log_interval_prob posterior sample_n mode rsample
 MixtureSameFamily: components
 Multinomial: log_prob entropy
 MultivariateNormal: log_prob variance covariance entropy d marginal condition
 MultivariateStudentT: log_prob mean mode variance covariance entropy
-NegativeBinomial: log_prob log_tails mean mode variance from_mean_dispersion
+NegativeBinomial: log_prob log_tails mean mode variance stddev entropy from_mean_dispersion
 Normal: log_prob tails log_tails icdf mean mode variance stddev entropy
 OneHotCategorical: log_prob mode entropy enumerate_support
 Parametric: sample_n sample
 Pareto: log_prob log_tails icdf mean mode stddev entropy
-Poisson: log_prob log_tails mean mode variance entropy
+Poisson: log_prob log_tails mean mode variance stddev entropy
 RelaxedBernoulli: log_prob icdf sample_straight_through
 RelaxedOneHotCategorical: sample_straight_through
 Scalar: tails variance stddev
@@ -87,7 +87,7 @@ ScalarWrapper: log_prob tails log_tails icdf mean variance entropy base
 ScoredByNoise: sample_and_log_prob
 SequenceModel: num_steps forecast
 StudentT: log_prob log_tails icdf mean mode stddev entropy
-TanhNormal: log_prob tails log_tails icdf median
+TanhNormal: log_prob tails log_tails icdf median mean variance stddev entropy
 TransformedDistribution: log_prob tails log_tails icdf mean mode variance stddev entropy base
     transforms sample_n sample sample_and_log_prob
 Trials: enumerate_support

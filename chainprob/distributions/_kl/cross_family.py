@@ -92,4 +92,4 @@ def _(p: Traced, q: Traced) -> Expr:
 
 @_register(Poisson, [Bernoulli])
 def _(p: Traced, q: Traced) -> Expr:
-    return ops.xlogy(p.p, q.lam) - q.lam
+    return ops.weighted(p.p, q.log_lam) - q.lam

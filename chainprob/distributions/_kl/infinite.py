@@ -19,7 +19,8 @@ from chainprob.kernels import ADD, INF, INPUT, Expr, number, ops
 @fused_kl
 def _infinite(p: Traced, q: Traced) -> Expr:
     if p.domain.discrete:  # at the edge of its parameters, a count can be certain
-        return ops.where(p.variance == 0, -ops.log(q._mass_at(p.mean)), INF)
+        certain = p._is_certain if hasattr(p, "_is_certain") else p.variance == 0
+        return ops.where(certain, -ops.log(q._mass_at(p.mean)), INF)
     return number(INF)
 
 
