@@ -1,4 +1,7 @@
-"""The manual names a counterpart for each distribution and transform of PyTorch 2.13."""
+"""The manual names a counterpart for each distribution and transform of PyTorch 2.13.
+
+Those that it names for NumPyro must exist too.
+"""
 
 import csv
 import importlib
@@ -9,8 +12,13 @@ import pytest
 
 import chainprob
 
-with (Path(__file__).parents[1] / "docs" / "from_pytorch.csv").open(encoding="utf-8") as file:
-    ROWS = {row["PyTorch"].strip("`"): row["chainprob"] for row in csv.DictReader(file)}
+
+def read_table(name):
+    with (Path(__file__).parents[1] / "docs" / name).open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+ROWS = {row["PyTorch"].strip("`"): row["chainprob"] for row in read_table("from_pytorch.csv")}
 
 
 def test_the_list_is_complete():
@@ -26,3 +34,13 @@ def test_the_counterpart_is_exported(name):
     base = chainprob.transforms.Transform if name.endswith("Transform") else chainprob.Distribution
     assert counterpart in module.__all__
     assert issubclass(getattr(module, counterpart), base)
+
+
+def test_what_is_named_for_numpyro_is_exported():
+    rows = read_table("from_numpyro.csv")
+    cells = [
+        row["NumPyro" if row["chainprob"] == "the same names" else "chainprob"] for row in rows
+    ]
+    names = set(re.findall(r"\b[A-Z]\w\w+", " ".join(cells))) - {"PyTorch"}
+    assert len(names) > 45
+    assert names <= {*chainprob.distributions.__all__, *chainprob.transforms.__all__}

@@ -13,7 +13,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, quietly_on
 from chainprob._distribution import draw
 from chainprob._kl import kl_divergence, register_kl
-from chainprob.distributions._bases.observations import _whole_numbers
+from chainprob.distributions._bases.observations import whole_numbers
 from chainprob.distributions._core.fused import ElementwiseDistribution
 from chainprob.distributions._core.parametric import parameter
 from chainprob.distributions._laws.law import Context, Law
@@ -74,7 +74,7 @@ class Masked(Wrapper):
         given = _arrays.read(mask, what)
         if isinstance(given, Variable) and given.dtype.kind == "f":  # its dtype is not the result's
             check = _arrays.should_validate(validate_args, on_host=False)
-            mask = _whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
+            mask = whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
         elif isinstance(given, _arrays.Literal) and given.preferred:
             mask = given.array.tolist()
         if _has_an_entry_for_each_class(base, given.shape):

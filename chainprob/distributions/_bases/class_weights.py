@@ -11,7 +11,7 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, at_index, first_index, quietly_on
 from chainprob._cache import cached_property
-from chainprob.distributions._bases.observations import _whole_numbers
+from chainprob.distributions._bases.observations import whole_numbers
 from chainprob.distributions._core import digits
 from chainprob.distributions._core.fused import kl_shape
 from chainprob.distributions._core.parametric import Parametric, one_of, parameter
@@ -111,7 +111,7 @@ class ClassWeights(Parametric):
         given = _arrays.read(mask, what)
         if isinstance(given, Variable) and given.dtype.kind == "f":
             check = _arrays.should_validate(validate_args, on_host=False)
-            mask = _whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
+            mask = whole_numbers(what, given, 1, _arrays.device_of(given.array), check)
         elif isinstance(given, _arrays.Literal) and given.preferred:
             mask = given.array.tolist()
         return weights | {"mask": mask}

@@ -36,7 +36,7 @@ class Observations(NamedTuple):
             return xp.full((), self.steps, np.int64) if self.lengths is None else self.lengths
 
 
-def _whole_numbers(what: str, value: ArrayLike, high: int, device: Any, check: bool) -> Any:
+def whole_numbers(what: str, value: ArrayLike, high: int, device: Any, check: bool) -> Any:
     """Integers from 0 to ``high``, on ``device``."""
     array = _arrays.read(value, what).array
     if isinstance(array, np.ndarray) or check:
@@ -75,7 +75,7 @@ def read_observations(
     shapes = {f"x {x.shape} with batch": x.shape[:axis], "batch shape": batch_shape}
     check = _arrays.should_validate(validate_args, on_host=False)  # the host's are always checked
     if mask is not None:
-        mask = _whole_numbers(f"{owner}: mask", mask, 1, device, check)
+        mask = whole_numbers(f"{owner}: mask", mask, 1, device, check)
         if mask.shape[-1:] != (steps,):
             raise ValueError(
                 f"{owner}: mask must have shape (..., {steps}), one entry for each step of x "
@@ -83,7 +83,7 @@ def read_observations(
             )
         shapes[f"mask {mask.shape} with batch"] = mask.shape[:-1]
     if observed is not None:
-        observed = _whole_numbers(f"{owner}: observed", observed, 1, device, check)
+        observed = whole_numbers(f"{owner}: observed", observed, 1, device, check)
         split = observed.ndim - len(observation_shape) - 1
         if split < 0 or observed.shape[split:] != x.shape[axis:]:
             raise ValueError(
@@ -92,7 +92,7 @@ def read_observations(
             )
         shapes[f"observed {observed.shape} with batch"] = observed.shape[:split]
     if lengths is not None:
-        lengths = _whole_numbers(f"{owner}: lengths", lengths, steps, device, check)
+        lengths = whole_numbers(f"{owner}: lengths", lengths, steps, device, check)
         shapes["lengths"] = lengths.shape
     batch_shape = _arrays.broadcast_shape(owner, shapes)
     with quietly_on(x.array) as xp:
