@@ -27,6 +27,7 @@ from chainprob.kernels._math.circular import (
 from chainprob.kernels._math.elementary import (
     INF,
     NAN,
+    horner,
     in_float64,
     log1p_of_fraction,
     row_max,
@@ -44,14 +45,18 @@ from chainprob.kernels._math.gamma import (
     log_factorial_excess,
     log_gamma_density,
     log_gamma_kernel,
+    log_hypergeometric_mass,
+    log_poisson_mass,
     log_polya_part,
     log_polya_whole,
 )
 from chainprob.kernels._math.gaussian import (
     LOG_SQRT_2PI,
     erf,
+    hazard_excess,
     ndtri_of_logit,
     normal_density,
+    normal_hazard,
     tail_moment,
     tail_quantile,
 )
@@ -69,8 +74,19 @@ from chainprob.kernels._math.incomplete_gamma import (
     log_gamma_quantile,
     log_gamma_quantile_at_logit,
     log_gamma_sf,
+    scaled_exp_integral,
 )
-from chainprob.kernels._math.iteration import first_integer, implicit, repeat
+from chainprob.kernels._math.iteration import (
+    Inverse,
+    exponential_average,
+    first_integer,
+    implicit,
+    integrate,
+    iterate,
+    log_peaked_sum,
+    newton,
+    repeat,
+)
 from chainprob.kernels._math.logistic import log1p_square, precise_log_ratio, relative_entropy
 from chainprob.kernels._math.near_zero import (
     exp_excess,

@@ -22,9 +22,13 @@ from chainprob.kernels import (
     first_integer,
     frozen,
     log_binomial_kernel,
+    log_peaked_sum,
+    number,
     ops,
     repeat,
 )
+
+INTEGERS = constraints.Interval(-INF, INF, "neither", integer=True)
 
 
 def average(
@@ -59,6 +63,22 @@ def binomial_average(
     return average(term, mean, ops.sqrt(mean * ops.exp(log_q)), n, [n, log_p, log_q, *extra])
 
 
+def summed_entropy(log_mass: Callable[..., Expr], d: Traced, constants: Sequence[Expr]) -> Expr:
+    """The entropy of the counts ``d``, whose masses have one smooth peak."""
+
+    def log_term(x: Expr, *rest: Expr) -> Expr:
+        value = log_mass(x, *rest)
+        return value + ops.log(ops.maximum(-value, 1e-300))
+
+    bounds = d.domain.low, d.domain.high
+    return ops.exp(log_peaked_sum(log_term, d.mean, d.stddev, bounds, constants))
+
+
+def lenient(q: Expr) -> Expr:
+    """A little less than ``q``, so that a level rounded from an exact cdf counts as reached."""
+    return q * (1 - (0.5 * ops.limit("eps") + 2e-15))
+
+
 class Counts(Scalar):
     """A distribution over whole numbers, whose ``icdf`` searches its log tails.
 
@@ -73,18 +93,19 @@ class Counts(Scalar):
     def icdf(self: Traced, x: Expr) -> Expr:
         def reached(at: Expr, q: Expr, *values: Expr) -> Expr:
             inner = self._rebound(values)
-            # The slack lets a level that was rounded from an exact cdf value count as reached.
-            slack = 0.5 * ops.limit("eps") + 2e-15
             log_cdf = inner.log_cdf(at)
-            return (log_cdf > -INF) & (ops.exp(log_cdf) >= q * (1 - slack))
+            return (log_cdf > -INF) & (ops.exp(log_cdf) >= lenient(q))
 
         # Cantelli's inequality brackets the answer.
         bound = ops.floor(self.mean + self.stddev * ops.sqrt(x / (1 - x))) + 1
         top = ops.where(self.stddev == 0, self.mean, self.domain.high)
-        found = first_integer(
-            reached, 0, ops.where(x < 1, ops.minimum(bound, top), 0), [x, *self._values]
-        )
-        return ops.where(x == 1, top, found)
+        least = self._below_quantile(x)
+        most = ops.where((x < 1) & (least > -INF), ops.minimum(bound, top), least)
+        return ops.where(x == 1, top, first_integer(reached, least, most, [x, *self._values]))
+
+    def _below_quantile(self: Traced, q: Expr) -> Expr:
+        """Where the search for a quantile starts."""
+        return number(self.domain.low)
 
     @fused
     def _from_noise(self: Traced, key: Expr, element: Expr) -> Expr:
@@ -95,7 +116,21 @@ class Counts(Scalar):
             return new_variable(self._from_noise(*noise.stream(shape)).array, False)
 
 
-class Trials(Counts):
+class FiniteCounts(Counts):
+    """A distribution whose ``domain`` has two ends."""
+
+    def enumerate_support(self, expand: bool = True) -> Variable:
+        """The least to the greatest value of any member, along a new first axis.
+
+        Without ``expand`` the batch axes have length 1. On a GPU this waits for the device.
+        """
+        domain = self._widened().domain
+        low, high = (np.asarray(chainer.backends.cuda.to_cpu(b)) for b in (domain.low, domain.high))
+        values = np.arange(int(low.min()), int(high.max()) + 1) if low.size * high.size else [0]
+        return self._enumerated(np.asarray(values, self._parameters.dtype), expand)
+
+
+class Trials(FiniteCounts):
     """A count of successes in ``n`` trials."""
 
     n = parameter(count, "The number of trials.")
@@ -105,11 +140,3 @@ class Trials(Counts):
     @property
     def domain(self) -> constraints.Interval:
         return constraints.Interval(0, self.n, integer=True)
-
-    def enumerate_support(self, expand: bool = True) -> Variable:
-        """0 to the largest ``n`` along a new first axis.
-
-        Without ``expand`` the batch axes have length 1. On a GPU this waits for the device.
-        """
-        most = int(np.max(chainer.backends.cuda.to_cpu(self.n.array), initial=0))
-        return self._enumerated(np.arange(most + 1).astype(self._parameters.dtype), expand)

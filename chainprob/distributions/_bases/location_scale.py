@@ -11,14 +11,21 @@ from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import Expr, ops
 
 
-class LocationScale(Scalar):
-    """A subclass describes the standard shape, as functions of ``z = (x - loc) / scale``."""
+class Standardised(Scalar):
+    """A family with a location and a scale, and perhaps parameters that shape it."""
 
     loc = parameter(constraints.real, "The location.")
     scale = parameter(constraints.positive, "The scale.")
 
     domain = constraints.real
     support = "real"
+
+    def _standardise(self: Traced, x: Expr) -> Expr:
+        return (x - self.loc) / self.scale
+
+
+class LocationScale(Standardised):
+    """A subclass describes the standard shape, as functions of ``z = (x - loc) / scale``."""
 
     _standard_mean: ClassVar[float] = 0
     _standard_stddev: ClassVar[float]
@@ -30,9 +37,6 @@ class LocationScale(Scalar):
         self, loc: ArrayLike, scale: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
         super().__init__({"loc": loc, "scale": scale}, validate_args)
-
-    def _standardise(self: Traced, x: Expr) -> Expr:
-        return (x - self.loc) / self.scale
 
     def _standard_log_sf(self: Traced, z: Expr) -> Expr:
         return self._standard_log_cdf(-z)

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from chainer import Variable
 
+from chainprob import constraints
 from chainprob._random import Noise
 from chainprob.distributions._bases.at_points import AtPoints
 from chainprob.distributions._core.fused import (
@@ -11,6 +12,7 @@ from chainprob.distributions._core.fused import (
     fused,
     fused_property,
 )
+from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import INF, Expr, Shape, formula, frozen, in_float64, ops
 
 
@@ -65,6 +67,30 @@ class Scalar(AtPoints):
     def _draw(self, shape: Shape, noise: Noise) -> Variable:
         x = self._from_uniform(noise.uniform(shape))
         return x if self.has_rsample else Variable(x.array, requires_grad=False)
+
+
+class _mean_parameter(parameter):
+    """Read from outside a formula it is the moment, which has the whole batch shape."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else instance._whole_mean
+
+
+class GivenMean(Scalar):
+    """A family of which the mean is a parameter."""
+
+    mean = _mean_parameter(constraints.positive, r"The mean, :math:`\mu`.")
+
+    @fused_property
+    def _whole_mean(self: Traced) -> Expr:
+        return self.mean
+
+
+def log_sum(a: Expr, b: Expr) -> Expr:
+    """``log(exp(a) + exp(b))``."""
+    return ops.where(
+        a > b, a + ops.softplus(b - a), ops.where(a == -INF, b, b + ops.softplus(a - b))
+    )
 
 
 def log_tail(log_near: Expr, log_far: Expr) -> Expr:

@@ -17,9 +17,14 @@ def _log_prob(inner: Callable[[Expr], Expr], d: Any, x: Expr) -> Expr:
     return ops.rarely(~d.domain.holds(x) | (bulk < -ops.limit("max")), -INF, value)
 
 
+def _has_atom_at_bottom(d: Any) -> bool:
+    is_closed = getattr(d.domain, "closed", "both") in ("both", "left")
+    return (d.domain.discrete and is_closed) or hasattr(d, "_starts_with_atom")
+
+
 def _tail(below: float, above: float) -> Rule:
     def rule(inner: Callable[[Expr], Expr], d: Any, x: Expr) -> Expr:
-        is_below = x < d.domain.low if d.domain.discrete else x <= d.domain.low
+        is_below = x < d.domain.low if _has_atom_at_bottom(d) else x <= d.domain.low
         value = inner(ops.floor(x) if d.domain.discrete else x)
         if -INF in (below, above):
             value = ops.where(value == -INF, -INF, value)

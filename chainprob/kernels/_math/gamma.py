@@ -7,7 +7,7 @@ which grow only logarithmically, and ``deviance`` terms, which vanish at the mod
 from chainprob.kernels._math import coefficients
 from chainprob.kernels._math.elementary import INF, fitted, horner, log, log1p
 from chainprob.kernels._math.gaussian import LOG_SQRT_2PI
-from chainprob.kernels._math.logistic import log_ratio
+from chainprob.kernels._math.logistic import log_ratio, quotient
 from chainprob.kernels._trace.expr import Expr
 from chainprob.kernels._trace.formula import formula, rarely, where
 
@@ -138,6 +138,20 @@ def log_binomial_kernel(s: Expr, f: Expr, p: Expr, q: Expr, log_p: Expr, log_q: 
     n = s + f
     excess = log_factorial_excess(n) - log_factorial_excess(s) - log_factorial_excess(f)
     return excess - deviance(s, n * p, log(n) + log_p) - deviance(f, n * q, log(n) + log_q)
+
+
+def log_hypergeometric_mass(x: Expr, total: Expr, successes: Expr, draws: Expr) -> Expr:
+    """Two binomial masses over a third. Any probability would do, and this one cancels least."""
+    p, q = quotient(draws, total), quotient(total - draws, total)
+
+    def binomial(s: Expr, n: Expr) -> Expr:
+        return log_binomial_kernel(s, n - s, p, q, log(p), log(q))
+
+    return binomial(x, successes) + binomial(draws - x, total - successes) - binomial(draws, total)
+
+
+def log_poisson_mass(x: Expr, mean: Expr, log_mean: Expr) -> Expr:
+    return -log_factorial_excess(x) - deviance(x, mean, log_mean)
 
 
 def log_polya_part(x: Expr, a: Expr, n: Expr, total: Expr) -> Expr:

@@ -7,7 +7,13 @@ series or Legendre's continued fraction, or for large ``k``, where those are slo
 
 from chainprob.kernels._math.elementary import INF, exp, log, log1p, maximum, sqrt
 from chainprob.kernels._math.gamma import lgamma, lgamma1p, log_gamma_kernel
-from chainprob.kernels._math.iteration import implicit, integrate, newton, sum_series
+from chainprob.kernels._math.iteration import (
+    exponential_average,
+    implicit,
+    integrate,
+    newton,
+    sum_series,
+)
 from chainprob.kernels._math.logistic import log1mexp, sigmoid, softplus
 from chainprob.kernels._math.near_zero import exp_excess
 from chainprob.kernels._trace.expr import Expr
@@ -21,6 +27,12 @@ TINY_SHAPE = 0.01
 def reach(slope: Expr, curvature: Expr) -> Expr:
     """How far a large-shape log-density takes to fall by 40, though its curvature may ease."""
     return frozen(80 / (slope + sqrt(slope * slope + 52 * curvature)))
+
+
+@formula
+def scaled_exp_integral(c: Expr) -> Expr:
+    """``exp(c) * E1(c)``, which is the mean of ``log1p(E / c)`` over a standard exponential."""
+    return exponential_average(lambda t, log_c: softplus(t - log_c), [log(c)])
 
 
 def _is_upper(k: Expr, t: Expr) -> Expr:

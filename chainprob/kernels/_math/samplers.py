@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from chainprob.kernels._math.elementary import INF, clip, exp, floor, log, log1p, sqrt
-from chainprob.kernels._math.gamma import deviance, log_binomial_kernel, log_factorial_excess
+from chainprob.kernels._math.gamma import log_binomial_kernel, log_poisson_mass
 from chainprob.kernels._math.iteration import iterate
 from chainprob.kernels._math.trigonometric import atan, cos, sin
 from chainprob.kernels._trace import expr as e
@@ -19,7 +19,7 @@ from chainprob.kernels._trace.expr import Expr, Operand, node, number
 from chainprob.kernels._trace.formula import frozen, rarely, where
 
 _WORD = 2.0**32
-_ATTEMPTS = 100  # each succeeds at least 3 times in 5
+_ATTEMPTS = 100  # each succeeds 3 times in 5, or nearly 1 in 4 for a count that is all but certain
 _SEARCHED_MEAN = 10  # below this the hats of the counts do not hold, and a search is as quick
 
 
@@ -137,7 +137,7 @@ def poisson_variate(rate: Expr, stream: Stream) -> Expr:
 
     def propose(words: list[Expr], rate: Expr, log_rate: Expr, b: Expr) -> tuple[Expr, Expr]:
         x, height = _under_hat(words, 0.02483 * b - 0.059, b, rate + 0.43)
-        log_mass = -log_factorial_excess(abs(x)) - deviance(abs(x), rate, log_rate)
+        log_mass = log_poisson_mass(abs(x), rate, log_rate)
         return x, (x < 0) | (log(height * (1.1239 + 1.1328 / (b - 3.4))) > log_mass)
 
     is_small = rate < _SEARCHED_MEAN
@@ -166,6 +166,32 @@ def binomial_variate(n: Expr, p: Expr, stream: Stream) -> Expr:
     log_area = log((2.83 + 5.1 / b) * spread) + log_mass(floor((n + 1) * p), n, p)
     large = _by_rejection(propose, stream, [n, p, b, log_area], ~is_small)
     return frozen(rarely(~is_small, large, small))
+
+
+def log_concave_variate(
+    log_mass: Callable[..., Expr],
+    moments: tuple[Expr, Expr, Expr],
+    stream: Stream,
+    constants: Sequence[Operand],
+) -> Expr:
+    """A hypergeometric count or its like, by Stadlober's ratio of uniforms.
+
+    ``moments`` are the mean, the variance and the mode. ``log_mass(x, *constants)`` is ``-inf``
+    outside the support.
+    """
+
+    def propose(
+        words: list[Expr], centre: Expr, width: Expr, mode: Expr, top: Expr, *rest: Expr
+    ) -> tuple[Expr, Expr]:
+        u = _fine(*words[:2])
+        x = floor(centre + width * (_fine(*words[2:]) - 0.5) / u)
+        rejected = 2 * log(u) > log_mass(x, *rest) - top
+        return where(rejected, mode, x), rejected
+
+    mean, variance, mode = moments
+    width = sqrt(8 / math.e * (variance + 0.5)) + (3 - 2 * math.sqrt(3 / math.e))
+    fixed = [mean + 0.5, width, mode, log_mass(mode, *constants), *constants]
+    return frozen(_by_rejection(propose, stream, fixed))
 
 
 def von_mises_variate(concentration: Expr, stream: Stream) -> Expr:
