@@ -1,25 +1,39 @@
-"""Gamma, and the log_prob of every family that PyTorch also has."""
+"""Gamma, and the log_prob of every family that PyTorch or NumPyro also has."""
 
 from typing import Any
 
 import numpy as np
 
 from workloads.base import Workload
-from workloads.shared_families import FAMILIES, Family
+from workloads.shared_families import FAMILIES, NUMPYRO_FAMILIES, Family
 
 SIZE = 10**6
 
 
-def log_prob_of(family: Family) -> Workload:
+def log_prob_of(family: Family, peer: str = "torch") -> Workload:
     def inputs(rng: np.random.Generator, scale: int) -> dict[str, np.ndarray]:
         parameters = family.parameters(rng, SIZE * scale)
         return {**parameters, "x": family.data(rng, parameters)}
 
-    def on_torch(lib: Any, x: Any, **parameters: Any) -> Any:
+    def on_peer(lib: Any, x: Any, **parameters: Any) -> Any:
         return family.on_torch(lib.D, *(parameters[key] for key in family.sources)).log_prob(x)
 
-    models = {"chainprob": lambda lib, x, **p: family.ours(**p).log_prob(x), "torch": on_torch}
+    models = {"chainprob": lambda lib, x, **p: family.ours(**p).log_prob(x), peer: on_peer}
     return Workload(family.name, f"{family.name} log_prob, 10^6", inputs, family.wrt, models)
+
+
+def weighted_log_prob_of(family: Family, peer: str) -> Workload:
+    """For a family with no gradient of its own, that of one weight on its log_prob."""
+    plain = log_prob_of(family, peer)
+
+    def inputs(rng: np.random.Generator, scale: int) -> dict[str, np.ndarray]:
+        return {**plain.inputs(rng, scale), "weight": np.ones((), np.float32)}
+
+    def weighted(model: Any) -> Any:
+        return lambda lib, weight, **rest: weight * model(lib, **rest)
+
+    models = {library: weighted(model) for library, model in plain.models.items()}
+    return Workload(plain.key, plain.title, inputs, ("weight",), models)
 
 
 def jax_gamma_draw(lib: Any, k: Any) -> Any:
@@ -53,3 +67,7 @@ WORKLOADS = [
 _ELSEWHERE = """Bernoulli Categorical Gamma LKJCholesky LogisticNormal LowRankMultivariateNormal
 MultivariateNormal Normal RelaxedBernoulli RelaxedOneHotCategorical Wishart""".split()
 EVERY_FAMILY = [log_prob_of(family) for family in FAMILIES if family.name not in _ELSEWHERE]
+EVERY_FAMILY += [
+    (log_prob_of if family.wrt else weighted_log_prob_of)(family, "jax")
+    for family in NUMPYRO_FAMILIES
+]

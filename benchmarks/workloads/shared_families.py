@@ -1,4 +1,4 @@
-"""Every family that PyTorch also has, with parameters of any size for both libraries."""
+"""Families that PyTorch or NumPyro also has, with parameters of any size for both libraries."""
 
 import functools
 from collections.abc import Callable
@@ -172,4 +172,18 @@ FAMILIES = [
         df=for_each_matrix(above(SIDE + 2)),
         scale_tril=triangles(SIDE**2),
     ),
+]
+
+
+# For these, ``theirs`` takes ``numpyro.distributions``.
+NUMPYRO_FAMILIES = [
+    Family("AsymmetricLaplace", loc=normal, scale=positive, asymmetry=positive),
+    Family("DiscreteUniform", low=lambda rng, size: -trials(rng, size), high=trials),
+    Family(
+        "Gompertz",
+        lambda D, concentration, scale: D.Gompertz(concentration, 1 / scale),
+        concentration=positive,
+        scale=positive,
+    ),
+    Family("LogLogistic", lambda D, k, scale: D.Dagum(1.0, k, scale), k=above(1), scale=positive),
 ]

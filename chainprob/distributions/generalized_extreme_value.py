@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import Any
 
 from chainer import Variable
 
 from chainprob import constraints
-from chainprob._arrays import ArrayLike
+from chainprob._arrays import ArrayLike, quietly_on, surely
 from chainprob.distributions._bases.location_scale import Standardised
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
@@ -15,6 +16,7 @@ from chainprob.kernels import (
     EULER,
     INF,
     Expr,
+    Shape,
     frozen,
     horner,
     in_float64,
@@ -23,7 +25,7 @@ from chainprob.kernels import (
     log_exprel,
     ops,
 )
-from chainprob.transforms import Between, intervals
+from chainprob.transforms import Point, intervals
 
 _GUMBEL = free_laws.LOG_EXPONENTIAL.mirrored()
 _SMALL = 0.05
@@ -159,18 +161,12 @@ class GeneralizedExtremeValue(Standardised):
         return ops.where(self.concentration < 0, -log_reach, log_reach)
 
     @property
-    def _unbounded_law(self: Traced) -> free_laws.Law:
-        return free_laws.Law(
+    def _free_law(self: Traced) -> free_laws.Law:
+        unbounded = free_laws.Law(
             self.log_prob, self._logit_cdf, lambda t: self._from_gumbel(_GUMBEL.quantile(t))
         )
-
-    @property
-    def _bounded_law(self: Traced) -> free_laws.Law:
-        return _GUMBEL.scaled(abs(self.concentration)).shifted(self._free_loc)
-
-    @property
-    def _free_law(self: Traced) -> free_laws.Law:
-        return free_laws.either(self.concentration == 0, self._unbounded_law, self._bounded_law)
+        bounded = _GUMBEL.scaled(abs(self.concentration)).shifted(self._free_loc)
+        return free_laws.either(self.concentration == 0, unbounded, bounded)
 
     def _is_smooth(self: Traced, u: Expr) -> Expr:
         # A gradient by the bound must not pass through a coordinate that is far from it.
@@ -182,25 +178,14 @@ class GeneralizedExtremeValue(Standardised):
         plain = self._logit_cdf(intervals.Offset.of(u, start, end).minus(0))
         return ops.where(self._is_smooth(own), plain, self._free_logit_cdf(own))
 
-    # Quantiles and draws are Points on the whole line while the shape is small.
+    def _makes_points(self) -> bool:
+        """Whether distances from the bound keep the digits of a draw or a quantile."""
+        xi = self.concentration.array
+        with quietly_on(xi):
+            return surely((xi == 0) | (abs(xi) >= _SMALL))
 
-    @fused
-    def _bound(self: Traced, side: Expr) -> Expr:
-        bound = ops.where(side < 0, self._bottom, self._top)
-        return ops.where(abs(self.concentration) < _SMALL, side * INF, bound)
+    def _quantile_at(self, logit: Variable) -> Variable | Point | None:
+        return super()._quantile_at(logit) if self._makes_points() else None
 
-    def _as_point(self, free: Variable) -> Between:
-        return Between(free, self._bound(-1), self._bound(1))
-
-    @fused
-    def _free_quantile(self: Traced, t: Expr) -> Expr:
-        is_small = abs(self.concentration) < _SMALL
-        u = free_laws.either(is_small, self._unbounded_law, self._bounded_law).quantile(t)
-        end = ops.where(
-            t < 0, ops.where(is_small, self._bottom, t), ops.where(is_small, self._top, t)
-        )
-        return ops.rarely(ops.isinf(t), end, u)
-
-    @fused
-    def _free_from_uniform(self: Traced, uniform: Expr) -> Expr:
-        return ops.finite(self._free_quantile(ops.logit(in_float64(uniform))))
+    def _draw_point(self, sample_shape: Shape, rng: Any) -> Point | None:
+        return super()._draw_point(sample_shape, rng) if self._makes_points() else None

@@ -10,13 +10,35 @@ from chainprob.distributions._core.parametric import parameter
 from chainprob.kernels import (
     INF,
     Expr,
+    derivative,
     exponential_average,
+    formula,
     log_cdf_from_hazard,
     log_gamma_sf,
     log_softplus_inverse,
     ops,
     scaled_exp_integral,
     strains_exp,
+)
+
+
+def _relative_variance(c: Expr) -> Expr:
+    def square(t: Expr, log_c: Expr, mean: Expr) -> Expr:
+        return (ops.softplus(t - log_c) / mean - 1) ** 2
+
+    return exponential_average(square, [ops.log(c), scaled_exp_integral(c)])
+
+
+@formula
+def _log_variance(c: Expr) -> Expr:
+    return 2 * ops.log(scaled_exp_integral(c)) + ops.log(_relative_variance(c))
+
+
+# The variance's slope is itself less the squared mean, which cancels for a large c only.
+_log_variance.partials(
+    lambda c: ops.where(
+        c < 1, 1 - 1 / _relative_variance(c), derivative(_log_variance.expand(c), c)
+    )
 )
 
 
@@ -47,7 +69,10 @@ class Gompertz(Scalar):
     @property
     def _free_law(self: Traced) -> free_laws.Law:
         growth = free_laws.LOG_EXPONENTIAL.shifted(-ops.log(self.concentration))
-        return growth.as_logit().shifted(ops.log(self.scale))
+        law = growth.as_logit()
+        # Long before its two terms overflow and meet, the density has vanished.
+        held = law._replace(log_density=lambda v: ops.where(v > 20, -INF, law.log_density(v)))
+        return held.shifted(ops.log(self.scale))
 
     def _log_prob_bulk(self: Traced, x: Expr) -> Expr:
         return -self._cumulative_hazard(x)
@@ -85,12 +110,7 @@ class Gompertz(Scalar):
 
     @fused_property
     def stddev(self: Traced) -> Expr:
-        def square(t: Expr, log_c: Expr, mean: Expr) -> Expr:
-            return (ops.softplus(t - log_c) / mean - 1) ** 2
-
-        c = self.concentration
-        relative = exponential_average(square, [ops.log(c), scaled_exp_integral(c)])
-        return self.mean * ops.sqrt(relative)
+        return self.scale * ops.exp(0.5 * _log_variance(self.concentration))
 
     @fused_property
     def mode(self: Traced) -> Expr:

@@ -13,6 +13,7 @@ from chainprob.kernels import (
     in_float64,
     iterate,
     log_hypergeometric_mass,
+    number,
     ops,
     samplers,
 )
@@ -35,7 +36,7 @@ def _log_mass_from(first: Expr, total: Expr, successes: Expr, draws: Expr) -> Ex
         return [sum_ + term, term, x + 1]
 
     start = _log_mass(first, total, successes, draws)
-    state, fixed = [1, start > -INF, first], [successes, draws, total - successes - draws]
+    state, fixed = [number(1), start > -INF, first], [successes, draws, total - successes - draws]
     sum_ = iterate(step, state, fixed, lambda sum_, term, *_: term > 1e-18 * sum_, 2**31 - 1)[0]
     return start + ops.log(sum_)
 

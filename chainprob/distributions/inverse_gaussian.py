@@ -73,6 +73,22 @@ def _quantile(t: Expr, root: Expr) -> Expr:
     return _inverse(t, _from_score(score, root), root)
 
 
+@formula
+def _free_log_density(t: Expr, mean: Expr, lam: Expr) -> Expr:
+    """That of ``t = log(x)``."""
+    score = _score(t - ops.log(mean), ops.sqrt(lam) / ops.sqrt(mean))
+    return 0.5 * (ops.log(lam) - t) - LOG_SQRT_2PI - 0.5 * score * score
+
+
+@_free_log_density.partials
+def _(t: Expr, mean: Expr, lam: Expr) -> tuple[Expr, Expr, None]:
+    u = t - ops.log(mean)
+    up, down = (lam / mean * ops.expm1(sign * u) for sign in (1, -1))
+    # Far below the mean, the steep term does not depend on it.
+    pull = ops.where(u < -1, ops.exp(ops.log(lam) - t) - lam / mean * ops.exp(u), down - up)
+    return 0.5 * (pull - 1), up / mean, None
+
+
 class InverseGaussian(GivenMean):
     r"""The time at which a Brownian motion with drift first reaches a level.
 
@@ -102,16 +118,12 @@ class InverseGaussian(GivenMean):
 
     @property
     def _free_law(self: Traced) -> free_laws.Law:
-        root = self._root
-
-        def log_density(u: Expr) -> Expr:
-            score = _score(u, root)
-            return ops.log(root) - LOG_SQRT_2PI - 0.5 * u - 0.5 * score * score
-
-        law = free_laws.Law(
-            log_density, lambda u: _logit_cdf(u, root), lambda t: _quantile(t, root)
+        root, shift = self._root, ops.log(self.mean)
+        return free_laws.Law(
+            lambda t: _free_log_density(t, self.mean, self.concentration),
+            lambda t: _logit_cdf(t - shift, root),
+            lambda level: shift + _quantile(level, root),
         )
-        return law.shifted(ops.log(self.mean))
 
     def _log_prob_bulk(self: Traced, x: Expr) -> Expr:
         gap = (x - self.mean) / self.mean

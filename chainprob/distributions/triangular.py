@@ -4,11 +4,12 @@ import math
 
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
+from chainprob._kl import register_kl
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
-from chainprob.distributions._core.fused import Traced, fused, fused_property
+from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import INF, Expr, frozen, ops
+from chainprob.kernels import INF, Expr, frozen, horner, in_float64, ops
 from chainprob.transforms import intervals
 
 
@@ -36,6 +37,7 @@ class Triangular(Scalar):
 
     ordered = ("low", "high")
     _at_most = (("low", "peak"), ("peak", "high"))
+    _has_kink = True  # at the mode, where a wrapper's quadrature then splits
     support = "[low, high]"
 
     def __init__(
@@ -149,3 +151,37 @@ class Triangular(Scalar):
     @fused_property
     def entropy(self: Traced) -> Expr:
         return 0.5 + ops.log(0.5 * self.high - 0.5 * self.low)
+
+
+def _mean_log_of_ramp(top: Expr, foot: Expr, at_top: Expr, at_foot: Expr) -> Expr:
+    """The mean of ``w * log(h)``, as both run in straight lines from ``top`` down to ``foot``."""
+    left = foot / top
+    r, orders = 1 - left, range(17, 0, -1)
+    near = ops.xlogy(left**2, left) / (2 * r * r) + 0.5 / r - 0.75
+    far = -ops.xlogy(left * (1 + r), left) / (2 * r * r) - 0.5 / r - 0.25
+    near = ops.where(r < 0.1, -r * horner(r, [1 / (n * (n + 1) * (n + 2)) for n in orders]), near)
+    far = ops.where(r < 0.1, -r * horner(r, [1 / (n * (n + 2)) for n in orders]), far)
+    return 0.5 * (at_top + at_foot) * ops.log(top) + at_top * near + at_foot * far
+
+
+@register_kl(Triangular, Triangular)
+@fused_kl
+def _kl(p: Traced, q: Traced) -> Expr:
+    def piece(inner: Expr, outer: Expr, p_end: Expr, q_end: Expr) -> Expr:
+        """Between two knots, of which ``inner`` is nearer to q's peak. Each side has its end."""
+        mine, theirs = (
+            [(x - end) / (d.peak - end) for x in (inner, outer)]
+            for d, end in ((p, p_end), (q, q_end))
+        )
+        length = ops.where(q_end < q.peak, inner - outer, outer - inner)
+        value = length * _mean_log_of_ramp(*theirs, *mine)
+        return ops.where((p.peak == p_end) | (q.peak == q_end), 0, value)
+
+    cut = ops.clip(in_float64(q.peak), p.low, p.high)
+    is_first = cut < p.peak
+    first, second = ops.where(is_first, cut, p.peak), ops.where(is_first, p.peak, cut)
+    ends = ops.where(is_first, p.low, p.high), ops.where(is_first, q.high, q.low)
+    total = piece(first, p.low, p.low, q.low) + piece(second, p.high, p.high, q.high)
+    total += piece(cut, p.peak, *ends)
+    value = q.entropy - p.entropy - 0.5 - 2 * total / (p.high - p.low)
+    return ops.where((p.low < q.low) | (p.high > q.high), INF, value)

@@ -1,5 +1,6 @@
 """Textbook formulas in mpmath, and extreme but meaningful arguments to try them on."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -74,6 +75,58 @@ def student_log_prob(x, df, loc, scale):
 def truncated_mass(loc, scale, low, high):
     a, b = (low - loc) / scale, (high - loc) / scale
     return mp.ncdf(-a) - mp.ncdf(-b) if a > 0 else mp.ncdf(b) - mp.ncdf(a)
+
+
+def skew_normal_log_prob(x, skew, loc, scale):
+    z = (x - loc) / scale
+    return log(2 * mp.npdf(z) / scale) + log(mp.ncdf(skew * z))
+
+
+def as_gumbel(x, loc, scale, concentration):
+    return mp.log1p(concentration * (x - loc) / scale) / concentration
+
+
+def inverse_gaussian_tail(x, mean, concentration, side):
+    root = mp.sqrt(concentration / x)
+    mirrored = mp.exp(2 * concentration / mean) * mp.ncdf(-root * (x / mean + 1))
+    return log(mp.ncdf(side * root * (x / mean - 1)) + side * mirrored)
+
+
+def asymmetric_laplace_log_cdf(x, loc, scale, asymmetry):
+    z, square = (x - loc) / scale, asymmetry**2
+    if z < 0:
+        return z / asymmetry + log(square / (1 + square))
+    return mp.log1p(-mp.exp(-z * asymmetry) / (1 + square))
+
+
+def triangular_log_cdf(x, low, peak, high):
+    end = low if x < peak else high
+    outer = (x - end) ** 2 / abs(peak - end) / (high - low)
+    return log(outer if x < peak else 1 - outer)
+
+
+def tweedie_log_prob(x, mean, dispersion, power):
+    """Dunn and Smyth's series, term by term."""
+    rate, shape = mean ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
+    if x == 0:
+        return -rate
+    size = x * rate * shape / mean
+    base, likeliest = log(rate) + shape * log(size), float(rate * (x / mean) ** (2 - power))
+    reach = 13 * (likeliest * float(power - 1)) ** 0.5 + 14
+    counts = range(max(int(likeliest - reach), 1), int(likeliest + reach))
+    terms = (mp.exp(j * base - log_factorial(j) - lgamma(j * shape)) for j in counts)
+    return log(mp.fsum(terms) / x) - rate - size
+
+
+@functools.cache
+def log_factorial(n):
+    with mp.workdps(130):
+        return lgamma(n + 1)
+
+
+def skellam_log_prob(x, lam1, lam2):
+    bessel = mp.besseli(abs(x), 2 * mp.sqrt(lam1 * lam2), maxterms=10**6)
+    return x / 2 * log(lam1 / lam2) - lam1 - lam2 + log(bessel)
 
 
 def standardised(make, reach, log_prob, **tails):
@@ -318,6 +371,119 @@ EXACT = [
             "log_cdf": lambda x, loc, scale, low, high: log(
                 truncated_mass(loc, scale, low, x) / truncated_mass(loc, scale, low, high)
             ),
+        },
+    ),
+    Exact(
+        D.SkewNormal,
+        {"skew": signed(-6, 6), "loc": signed(-3, 4), "scale": SCALE},
+        {"log_prob": skew_normal_log_prob},
+        scales_away(1.8),
+    ),
+    Exact(
+        D.GeneralizedExtremeValue,
+        {"loc": signed(-3, 0), "scale": decades(-1, 9), "concentration": signed(-9, 0.3)},
+        {
+            "log_prob": lambda *args: (
+                -(1 + args[3]) * as_gumbel(*args) - mp.exp(-as_gumbel(*args)) - log(args[2])
+            ),
+            "log_survival_function": lambda *args: log(-mp.expm1(-mp.exp(-as_gumbel(*args)))),
+        },
+    ),
+    Exact(
+        D.InverseGaussian,
+        {"mean": decades(-6, 7), "concentration": SHAPE},
+        {
+            "log_prob": lambda x, mean, lam: (
+                log(lam / (2 * mp.pi * x**3)) / 2 - lam * (x - mean) ** 2 / (2 * mean**2 * x)
+            ),
+            "log_cdf": functools.partial(inverse_gaussian_tail, side=1),
+            "log_survival_function": functools.partial(inverse_gaussian_tail, side=-1),
+            "entropy": lambda mean, lam: (
+                log(2 * mp.pi * mp.e * mean**3 / lam) / 2
+                - 1.5 * mp.exp(2 * lam / mean) * mp.e1(2 * lam / mean)
+            ),
+        },
+        lambda rng, **p: typical(D.InverseGaussian)(rng, **p) * rng.choice([1, 1, 1e-4, 1e6]),
+    ),
+    Exact(
+        D.AsymmetricLaplace,
+        {"loc": signed(-3, 4), "scale": SCALE, "asymmetry": SHAPE},
+        {
+            "log_prob": lambda x, loc, scale, kappa: (
+                min((x - loc) / kappa, (loc - x) * kappa) / scale - log(scale * (kappa + 1 / kappa))
+            ),
+            "log_cdf": asymmetric_laplace_log_cdf,
+        },
+        # At the kink itself the gradient is a convention.
+        lambda rng, loc, scale, **_: scales_away(9)(rng, max(scale, abs(loc) / 1000), loc),
+    ),
+    Exact(
+        D.GeneralizedNormal,
+        {"loc": signed(-3, -1), "scale": decades(-1, 9), "power": decades(-1, 3)},
+        {
+            "log_prob": lambda x, loc, scale, power: (
+                log(power / (2 * scale)) - lgamma(1 / power) - abs((x - loc) / scale) ** power
+            ),
+        },
+    ),
+    Exact(
+        D.Triangular,
+        {"low": lambda rng: -decades(-2, 9)(rng), "peak": signed(-9, -2.1), "high": decades(-2, 9)},
+        {
+            "log_prob": lambda x, low, peak, high: log(
+                2 * min((x - low) / (peak - low), (high - x) / (high - peak)) / (high - low)
+            ),
+            "log_cdf": triangular_log_cdf,
+        },
+    ),
+    Exact(
+        D.LogLogistic,
+        {"k": decades(-1, 4), "scale": decades(-6, 7)},
+        {
+            "log_prob": lambda x, k, scale: (
+                log(k / x) + k * log(x / scale) - 2 * mp.log1p((x / scale) ** k)
+            ),
+            "log_cdf": lambda x, k, scale: -mp.log1p((x / scale) ** -k),
+        },
+        lambda rng, k, scale: scale * np.exp(signed(-7, 1.7)(rng)),
+    ),
+    Exact(
+        D.Gompertz,
+        {"concentration": decades(-30, 7), "scale": decades(-6, 7)},
+        {
+            "log_prob": lambda x, c, scale: log(c / scale) + x / scale - c * mp.expm1(x / scale),
+            "log_cdf": lambda x, c, scale: log(-mp.expm1(-c * mp.expm1(x / scale))),
+            "entropy": lambda c, scale: 1 + log(scale / c) - mp.exp(c) * mp.e1(c),
+        },
+    ),
+    Exact(
+        D.Tweedie,
+        {
+            "mean": decades(-4, 1),
+            "dispersion": decades(-0.5, 3),
+            "power": lambda rng: 1 + 1 / (1 + decades(-2, 4)(rng)),
+        },
+        {"log_prob": tweedie_log_prob},
+        lambda rng, mean, **_: mean * decades(-6, 0.5)(rng),
+    ),
+    Exact(D.Skellam, {"lam1": SHAPE, "lam2": decades(-6, 2)}, {"log_prob": skellam_log_prob}),
+    Exact(
+        D.Hypergeometric,
+        {"total": whole(6.5, 12), "successes": whole(0, 6.5), "draws": whole(4, 6.5)},
+        {
+            "log_prob": lambda x, total, successes, draws: (
+                log_choose(successes, x)
+                + log_choose(total - successes, draws - x)
+                - log_choose(total, draws)
+            )
+        },
+    ),
+    Exact(
+        D.DiscreteUniform,
+        {"low": lambda rng: -whole(0, 7)(rng), "high": whole(0, 7)},
+        {
+            "log_prob": lambda x, low, high: -log(high - low + 1),
+            "log_cdf": lambda x, low, high: log((x - low + 1) / (high - low + 1)),
         },
     ),
 ]

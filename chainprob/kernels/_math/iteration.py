@@ -188,7 +188,7 @@ class Inverse:
         def slopes(t: Expr, *rest: Expr) -> list[Expr]:
             *parameters, u = rest
             by_u, *others = (rising.slope(i, (u, *parameters)) for i in range(len(rest)))
-            return [where(abs(u) == INF, 0, x / by_u) for x in (1, *(-x for x in others))]
+            return [where(abs(u) == INF, 0, x / by_u) for x in (number(1), *(-x for x in others))]
 
         self._root = implicit(f"{rising.name}_inverse", ("t", *rising.arguments[1:], "u"), slopes)
 
@@ -209,7 +209,7 @@ class Inverse:
             done = close | (new == u)
             return [where(miss == miss, new, NAN), low, high, where(done, 0, abs(miss))]
 
-        state = [start, -INF, INF, where(abs(t) < INF, INF, 0)]
+        state: list[Operand] = [start, -INF, INF, where(abs(t) < INF, INF, 0)]
         u, _, _, miss = iterate(step, state, [t, *parameters], lambda *x: x[3] > 0, 200)
         return self._root(t, *parameters, frozen(where(abs(t) < INF, where(miss == 0, u, NAN), t)))
 
