@@ -44,7 +44,7 @@ def _log_mass_from(first: Expr, total: Expr, successes: Expr, draws: Expr) -> Ex
 class Hypergeometric(FiniteCounts):
     r"""Successes among draws without replacement.
 
-    .. math:: P(x) = \binom{K}{x} \binom{N - K}{n - x} \Big/ \binom{N}{n}
+    .. math:: P(x) = \frac{\binom{K}{x} \binom{N - K}{n - x}}{\binom{N}{n}}
 
     The cdf and its inverse are sums, whose cost grows with the standard deviation.
 

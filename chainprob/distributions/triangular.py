@@ -9,7 +9,7 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import INF, Expr, frozen, horner, in_float64, ops
+from chainprob.kernels import INF, Expr, formula, frozen, horner, in_float64, log1p_over_x, ops
 from chainprob.transforms import intervals
 
 
@@ -153,14 +153,25 @@ class Triangular(Scalar):
         return 0.5 + ops.log(0.5 * self.high - 0.5 * self.low)
 
 
+# The means over s in [0, 1] of (1 - s) log(h) and of s log(h), as h falls from 1 to ``left``.
+
+
+@formula
+def _near_mean_log(left: Expr) -> Expr:
+    r = 1 - left
+    series = horner(r, [-1 / (n * (n + 1) * (n + 2)) for n in range(17, 0, -1)])
+    return ops.where(r < 0.1, r * series, ops.xlogy(left**2, left) / (2 * r * r) + 0.5 / r - 0.75)
+
+
+@formula
+def _far_mean_log(left: Expr) -> Expr:
+    return -1 - _near_mean_log(left) + ops.where(left == 0, 0, log1p_over_x((1 - left) / left))
+
+
+@formula
 def _mean_log_of_ramp(top: Expr, foot: Expr, at_top: Expr, at_foot: Expr) -> Expr:
     """The mean of ``w * log(h)``, as both run in straight lines from ``top`` down to ``foot``."""
-    left = foot / top
-    r, orders = 1 - left, range(17, 0, -1)
-    near = ops.xlogy(left**2, left) / (2 * r * r) + 0.5 / r - 0.75
-    far = -ops.xlogy(left * (1 + r), left) / (2 * r * r) - 0.5 / r - 0.25
-    near = ops.where(r < 0.1, -r * horner(r, [1 / (n * (n + 1) * (n + 2)) for n in orders]), near)
-    far = ops.where(r < 0.1, -r * horner(r, [1 / (n * (n + 2)) for n in orders]), far)
+    near, far = _near_mean_log(foot / top), _far_mean_log(foot / top)
     return 0.5 * (at_top + at_foot) * ops.log(top) + at_top * near + at_foot * far
 
 
