@@ -85,6 +85,19 @@ def test_nile_level(run, device):
     results.assert_agree("last filtered level", 1e-3, 798.3866)
 
 
+@pytest.mark.exhaustive
+@everywhere
+def test_return_levels(run, device):
+    results = run("return_levels", device)
+    results.assert_agree("log-likelihood", 1e-5, -69.804524)
+    for name, known in {"loc": 25.9437, "scale": 0.6288, "concentration": 0.0497}.items():
+        results.assert_agree(name, 2e-4, known)
+    results.assert_agree("100-year level", 2e-3, 29.194)
+    results.assert_agree("its standard error", 2e-3, 0.791)
+    results.assert_agree("lower end of its profile interval", 2e-3, 28.236)
+    results.assert_agree("upper end of its profile interval", 2e-3, 32.236)
+
+
 @everywhere
 def test_bayesian_network(run, device):
     results = run("bayesian_network", device)

@@ -15,6 +15,7 @@ from chainprob.distributions._foreign import adopted
 from chainprob.distributions._kl import cross_family, gaussian, infinite
 from chainprob.distributions._laws.methods import is_atom, log_interval_prob
 from chainprob.distributions._wrappers.base import Wrapper
+from chainprob.distributions.asymmetric_laplace import AsymmetricLaplace
 from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta
 from chainprob.distributions.beta_binomial import BetaBinomial
@@ -27,24 +28,31 @@ from chainprob.distributions.continuous_bernoulli import ContinuousBernoulli
 from chainprob.distributions.delta import Delta
 from chainprob.distributions.dirichlet import Dirichlet
 from chainprob.distributions.dirichlet_multinomial import DirichletMultinomial
+from chainprob.distributions.discrete_uniform import DiscreteUniform
 from chainprob.distributions.discretized import Discretized
 from chainprob.distributions.exponential import Exponential
 from chainprob.distributions.fisher_snedecor import FisherSnedecor
 from chainprob.distributions.gamma import Gamma
+from chainprob.distributions.generalized_extreme_value import GeneralizedExtremeValue
+from chainprob.distributions.generalized_normal import GeneralizedNormal
 from chainprob.distributions.generalized_pareto import GeneralizedPareto
 from chainprob.distributions.geometric import Geometric
+from chainprob.distributions.gompertz import Gompertz
 from chainprob.distributions.gumbel import Gumbel
 from chainprob.distributions.half_cauchy import HalfCauchy
 from chainprob.distributions.half_normal import HalfNormal
 from chainprob.distributions.hidden_markov_model import HiddenMarkovModel
 from chainprob.distributions.hurdle import Hurdle
+from chainprob.distributions.hypergeometric import Hypergeometric
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.inverse_gamma import InverseGamma
+from chainprob.distributions.inverse_gaussian import InverseGaussian
 from chainprob.distributions.inverse_wishart import InverseWishart
 from chainprob.distributions.kumaraswamy import Kumaraswamy
 from chainprob.distributions.laplace import Laplace
 from chainprob.distributions.linear_gaussian_ssm import LinearGaussianSSM
 from chainprob.distributions.lkj_cholesky import LKJCholesky
+from chainprob.distributions.log_logistic import LogLogistic
 from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.logistic import Logistic
 from chainprob.distributions.logistic_normal import LogisticNormal
@@ -70,11 +78,15 @@ from chainprob.distributions.relaxed_one_hot_categorical import (
     ExpRelaxedOneHotCategorical,
     RelaxedOneHotCategorical,
 )
+from chainprob.distributions.skellam import Skellam
+from chainprob.distributions.skew_normal import SkewNormal
 from chainprob.distributions.student_t import StudentT
 from chainprob.distributions.tanh_normal import TanhNormal
 from chainprob.distributions.transformed_distribution import TransformedDistribution
+from chainprob.distributions.triangular import Triangular
 from chainprob.distributions.truncated import Truncated
 from chainprob.distributions.truncated_normal import TruncatedNormal
+from chainprob.distributions.tweedie import Tweedie
 from chainprob.distributions.uniform import Uniform
 from chainprob.distributions.von_mises import VonMises
 from chainprob.distributions.weibull import Weibull
@@ -82,6 +94,7 @@ from chainprob.distributions.wishart import Wishart
 from chainprob.distributions.zero_inflated import ZeroInflated
 
 __all__ = [
+    "AsymmetricLaplace",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -94,26 +107,33 @@ __all__ = [
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",
+    "DiscreteUniform",
     "Discretized",
     "ElementwiseDistribution",
     "ExpRelaxedOneHotCategorical",
     "Exponential",
     "FisherSnedecor",
     "Gamma",
+    "GeneralizedExtremeValue",
+    "GeneralizedNormal",
     "GeneralizedPareto",
     "Geometric",
+    "Gompertz",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "HiddenMarkovModel",
     "Hurdle",
+    "Hypergeometric",
     "Independent",
     "InverseGamma",
+    "InverseGaussian",
     "InverseWishart",
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
     "LinearGaussianSSM",
+    "LogLogistic",
     "LogNormal",
     "Logistic",
     "LogisticNormal",
@@ -135,11 +155,15 @@ __all__ = [
     "Poisson",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
+    "Skellam",
+    "SkewNormal",
     "StudentT",
     "TanhNormal",
     "TransformedDistribution",
+    "Triangular",
     "Truncated",
     "TruncatedNormal",
+    "Tweedie",
     "Uniform",
     "VonMises",
     "Weibull",

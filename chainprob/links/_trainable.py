@@ -27,6 +27,7 @@ from chainprob.links._nested_chain import (
     settle_numbers,
 )
 from chainprob.links._unconstrained import (
+    Enclosed,
     Unconstrained,
     declared_constraints,
     ordered_pair,
@@ -169,6 +170,10 @@ class Trainable(NestedChain):
             elif low in maps and low not in chosen:
                 maps[low] = maps.pop(low)
                 maps[low].bound = high, -1
+            pairs = getattr(self.family, "_at_most", ())
+            for name in [n for n in maps if n not in chosen and {(low, n), (n, high)} <= {*pairs}]:
+                del maps[name]  # it is computed after both
+                maps[name] = Enclosed(low, high)
         return maps
 
     def _fixed_in_dtype(
@@ -186,19 +191,18 @@ class Trainable(NestedChain):
     ) -> tuple[Any, dict[str, np.ndarray]]:
         """The device of the initial values, and the Parameters' own on the host."""
         title = self._title
-        names = [*maps, *(each.bound[0] for each in maps.values() if each.bound)]
+        names = [*maps, *(edge for each in maps.values() for edge in each.edges)]
         declared = declared_constraints(self.family, arguments)
         names += [n for n in declared if hasattr(arguments.get(n), "dtype")]
         given = {name: _arrays.read(arguments[name], f"{title}: {name}") for name in names}
         if dtype is None:
             dtype = _arrays.common_dtype(title, given) or _arrays.default_dtype(given)
         for name, each in maps.items():
-            if each.bound:
-                _arrays.broadcast_shape(title, {n: given[n].shape for n in (each.bound[0], name)})
+            _arrays.broadcast_shape(title, {n: given[n].shape for n in (*each.edges, name)})
         with np.errstate(over="ignore"):
             values = {name: cuda.to_cpu(value.array).astype(dtype) for name, value in given.items()}
         starts = {
-            name: each.start(title, name, values[name], each.bound and values[each.bound[0]])
+            name: each.start(title, name, values[name], *(values[edge] for edge in each.edges))
             for name, each in maps.items()
         }
         return _arrays.common_device(title, given), starts
@@ -247,12 +251,10 @@ class Trainable(NestedChain):
             if name in extra:
                 continue
             if isinstance(value, Unconstrained):
-                raw, edge = self._raw(name, context), None
-                if value.bound:
-                    what = f"{self._title}: {value.bound[0]}"
-                    edge = _arrays.read(arguments[value.bound[0]], what)
-                    edge = _arrays.as_float(edge, raw.dtype, self.device)
-                arguments[name] = value(raw, edge)
+                raw = self._raw(name, context)
+                read = (_arrays.read(arguments[n], f"{self._title}: {n}") for n in value.edges)
+                edges = (_arrays.as_float(edge, raw.dtype, self.device) for edge in read)
+                arguments[name] = value(raw, *edges)
             else:
                 arguments[name] = _resolved(value, context, self._ranks[name], made)
         result = self.family(**arguments)

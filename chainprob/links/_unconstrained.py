@@ -15,7 +15,7 @@ from chainprob._cache import Holder
 from chainprob.distributions import describe_violation
 from chainprob.functions import as_dtype, node_for
 from chainprob.kernels import Expr, formula, ops
-from chainprob.transforms import Transform, transform_to
+from chainprob.transforms import Transform, intervals, transform_to
 
 
 @formula
@@ -87,8 +87,13 @@ class Unconstrained(Holder):
         self.bound = bound
         self.pinned: Variable | None = None
 
-    def start(self, what: str, name: str, value: np.ndarray, edge: Any = None) -> np.ndarray:
-        """Check the initial ``value``, and return it unconstrained. ``edge`` is its bound."""
+    @property
+    def edges(self) -> tuple[str, ...]:
+        """The arguments that this one is computed from."""
+        return self.bound[:1] if self.bound else ()
+
+    def start(self, what: str, name: str, value: np.ndarray, *edges: Any) -> np.ndarray:
+        """Check the initial ``value``, and return it unconstrained."""
         ndim = self.constraint.event_ndim
         if value.ndim < ndim:
             raise ValueError(
@@ -102,7 +107,7 @@ class Unconstrained(Holder):
         # Pinned entries get a finite stand-in, or weight decay would turn them into NaN.
         with chainer.no_backprop_mode(), np.errstate(all="ignore"):
             if self.bound:
-                other, side = self.bound
+                (other, side), (edge,) = self.bound, edges
                 gap = side * (value - edge)
                 if not np.all(gap > 0):
                     raise ValueError(
@@ -118,9 +123,33 @@ class Unconstrained(Holder):
             )
         return np.array(raw, value.dtype)
 
-    def __call__(self, raw: Variable, edge: Variable | None = None) -> Variable:
+    def __call__(self, raw: Variable, *edges: Variable) -> Variable:
         if self.bound:
-            value = node_for(_above if self.bound[1] > 0 else _below).over([raw, edge])
+            value = node_for(_above if self.bound[1] > 0 else _below).over([raw, *edges])
         else:
             value = as_dtype(self.transform(raw), raw.dtype)
         return value if self.pinned is None else node_for(_pin).over([value, self.pinned])
+
+
+class Enclosed(Unconstrained):
+    """Keeps an argument between two others, which may be trained too."""
+
+    def __init__(self, low: str, high: str) -> None:
+        super().__init__(constraints.real)
+        self.limits = low, high
+
+    @property
+    def edges(self) -> tuple[str, ...]:
+        return self.limits
+
+    def start(self, what: str, name: str, value: np.ndarray, *edges: Any) -> np.ndarray:
+        value = super().start(what, name, value)
+        if not np.all((edges[0] < value) & (value < edges[1])):
+            raise ValueError(
+                f"{what}: {name} must start strictly between {' and '.join(self.limits)}, "
+                f"unless you pass fixed={name!r}"
+            )
+        return np.array(np.log(value - edges[0]) - np.log(edges[1] - value), value.dtype)
+
+    def __call__(self, raw: Variable, *edges: Variable) -> Variable:
+        return node_for(intervals.into_interval).over([raw, *edges])

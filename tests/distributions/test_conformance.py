@@ -91,7 +91,7 @@ def _gradients(case, methods, device):
             inputs = [*leaves.values(), *[data][: method not in MOMENTS]]
             weights = np.random.default_rng(0).normal(size=value.shape)
             found[method] = slopes(value, *inputs, upstream=weights)
-        if method == "log_prob":
+        if method == "log_prob" and any(g is not None for g in found[method]):
             first = chainer.grad([to_scalar(value)], inputs, enable_double_backprop=True)
             found["second"] = slopes(to_scalar([g for g in first if g is not None]), *inputs)
     return found

@@ -22,6 +22,7 @@ WITH_ATOMS = """
     Bernoulli BetaBinomial Binomial Categorical Censored Delta DirichletMultinomial Discretized
     Geometric Hurdle Multinomial NegativeBinomial OneHotCategorical OneHotCategoricalStraightThrough
     OrderedLogistic Poisson ZeroInflated
+    DiscreteUniform Hypergeometric Skellam Tweedie
 """.split()
 
 

@@ -38,6 +38,10 @@ ARGUMENTS = """
     Pareto scale alpha; Poisson lam; StudentT df loc scale; TruncatedNormal loc scale low high;
     Uniform low high; Uniform loc scale; VonMises loc concentration; Weibull k scale;
     Wishart df scale_tril; TanhNormal loc scale low high; LogisticNormal loc scale;
+    AsymmetricLaplace loc scale asymmetry; GeneralizedExtremeValue loc scale concentration;
+    GeneralizedNormal loc scale power; Gompertz concentration scale; LogLogistic k scale;
+    InverseGaussian mean concentration; Skellam lam1 lam2; SkewNormal skew loc scale;
+    Triangular low peak high; Tweedie mean dispersion power;
     RelaxedBernoulli temperature p; RelaxedOneHotCategorical temperature logit
 """
 FAMILIES = [" ".join(row.split()) for row in ARGUMENTS.split(";")]
@@ -47,7 +51,10 @@ def initial_values(row):
     name, *arguments = row.split()
     family, values = getattr(D, name), {}
     for argument in arguments:
-        values[argument] = {"n": 4, "dim": 3, "df": 3.5, "high": 0.9}.get(argument)
+        special = {"peak": 0.6, "power": 1.5}
+        values[argument] = special.get(argument) or {"n": 4, "dim": 3, "df": 3.5, "high": 0.9}.get(
+            argument
+        )
         if values[argument] is None:
             allowed = family.arg_constraints[argument]
             values[argument] = np.array(STARTS.get(allowed, np.full([2] * allowed.event_ndim, 0.4)))
@@ -90,6 +97,16 @@ def test_every_family_has_a_head(row):
     assert log_prob[0] == pytest.approx(plain.log_prob(x[0, 0]).item())
     assert log_prob[2] == pytest.approx(head(h[0, 2]).log_prob(x[0, 2]).item())
     assert log_prob[2] != plain.log_prob(x[0, 2]).item()
+
+
+def test_a_peak_stays_between_bounds_that_are_trained_too():
+    link = Trainable(D.Triangular, 0, [1, 3], 4, free=("low", "high"))
+    np.testing.assert_allclose(link().mode.array, [1, 3], 1e-6)
+    for seed in range(5):
+        d = shaken(link, 3, seed)()
+        assert ((d.low.array < d.peak.array) & (d.peak.array < d.high.array)).all()
+    with pytest.raises(ValueError, match="peak must start strictly between low and high"):
+        Trainable(D.Triangular, 0, 0, 4)
 
 
 def fit(link, loss, steps=150):

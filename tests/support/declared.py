@@ -21,6 +21,7 @@ def _read(text):
 # The methods that each class, or shared base, defines in its own body. Were one deleted, a base's
 # fallback would often give the same answers at ordinary parameters, and worse ones in the tails.
 DEFINED = _read("""
+AsymmetricLaplace: log_prob log_tails icdf mean mode stddev entropy
 Bartlett: log_prob
 Bernoulli: log_prob prob tails log_tails icdf mean mode variance stddev entropy enumerate_support
 Beta: log_prob mean mode variance entropy
@@ -41,24 +42,31 @@ Counts: icdf
 Delta: log_prob log_tails icdf mean mode stddev entropy
 Dirichlet: log_prob mean mode variance covariance entropy
 DirichletMultinomial: log_prob mean variance covariance entropy
+DiscreteUniform: log_prob tails log_tails icdf mean mode variance entropy
 Discretized: log_prob sample_n
 Exponential: log_prob log_tails icdf mean mode stddev entropy
+FiniteCounts: enumerate_support
 FisherSnedecor: log_prob mean mode variance entropy
 GammaBase: log_prob log_tails icdf mean mode stddev entropy
+GeneralizedExtremeValue GeneralizedNormal: log_prob log_tails icdf mean mode stddev entropy
 GeneralizedPareto: log_prob log_tails icdf mean mode stddev entropy
 Geometric: log_prob log_tails icdf mean mode stddev entropy
+Gompertz: log_prob log_tails icdf mean mode stddev entropy
 HalfCauchy: log_prob log_tails icdf mean mode stddev entropy
 HalfNormal: log_prob log_tails icdf mean mode stddev entropy
 HiddenMarkovModel: log_prob mean variance emission filter smooth viterbi sample_posterior sample_n
+Hypergeometric: log_prob log_tails mean mode variance entropy
 Independent: log_prob prob tails log_tails icdf mean mode variance stddev covariance entropy
     log_interval_prob distribution reinterpreted_batch_ndims sample_n sample_and_log_prob
 InverseGamma: log_prob log_tails icdf mean mode stddev entropy
+InverseGaussian: log_prob log_tails icdf mode stddev entropy
 InverseWishart: mean mode variance entropy
 Kumaraswamy: log_prob log_tails icdf mean mode stddev entropy
 LKJCholesky: log_prob mean mode variance stddev entropy dim
 LinearGaussianSSM: log_prob mean mode variance entropy initial transition_noise observation_noise
     filter smooth sample_posterior sample_n
 LocationScale: log_prob log_tails icdf mean mode stddev entropy
+LogLogistic: log_prob log_tails icdf mean mode stddev entropy
 LogNormal: log_prob log_tails icdf mean mode stddev entropy
 LogisticNormal: log_prob sample_and_log_prob
 LogitRelaxedBernoulli: log_prob icdf mean mode variance stddev entropy
@@ -86,13 +94,16 @@ Scalar: tails variance stddev
 ScalarWrapper: log_prob tails log_tails icdf mean variance entropy base
 ScoredByNoise: sample_and_log_prob
 SequenceModel: num_steps forecast
+Skellam: log_prob log_tails mean mode variance entropy
+SkewNormal: log_prob log_tails icdf mean mode stddev entropy
 StudentT: log_prob log_tails icdf mean mode stddev entropy
 TanhNormal: log_prob tails log_tails icdf median
 TransformedDistribution: log_prob tails log_tails icdf mean mode variance stddev entropy base
     transforms sample_n sample sample_and_log_prob
-Trials: enumerate_support
+Triangular: log_prob log_tails icdf mean mode stddev entropy
 Truncated: icdf sample_n
 TruncatedNormal: log_prob log_tails icdf mean mode stddev entropy
+Tweedie: log_prob log_tails icdf stddev entropy
 Uniform: log_prob tails log_tails icdf mean mode stddev entropy
 VonMises: log_prob log_tails icdf mean mode variance entropy
 Weibull: log_prob log_tails icdf mean mode stddev entropy
@@ -110,6 +121,15 @@ KL_RULES = {
     TanhNormal TransformedDistribution TruncatedNormal Uniform VonMises Weibull Wishart
     """.split()
 } | _read("""
+AsymmetricLaplace: AsymmetricLaplace Laplace Normal
+Laplace Normal: AsymmetricLaplace
+DiscreteUniform: DiscreteUniform
+GeneralizedExtremeValue GeneralizedNormal SkewNormal: Normal
+Gompertz: Exponential Gompertz Normal
+GammaBase: InverseGaussian
+InverseGaussian: Exponential GammaBase InverseGaussian Normal
+LogLogistic: Exponential GammaBase LogNormal Normal
+Triangular: Exponential Normal Triangular Uniform
 Bernoulli: Poisson
 Beta: ContinuousBernoulli Exponential GammaBase Normal Uniform
 ContinuousBernoulli: Exponential Normal Uniform
@@ -127,11 +147,15 @@ Distribution: Masked
 
 _GAMMAS = "Chisquare Exponential Gamma InverseGamma"
 _POSITIVE = f"{_GAMMAS} FisherSnedecor HalfCauchy HalfNormal LogNormal Weibull"
+_POSITIVE += " Gompertz InverseGaussian LogLogistic Tweedie"
 _UNIT = "Beta ContinuousBernoulli Kumaraswamy RelaxedBernoulli"
-_BOUNDED = f"{_UNIT} Delta TanhNormal Uniform"
+_BOUNDED = f"{_UNIT} Delta TanhNormal Triangular Uniform"
 
 # The pairs with no rule whose divergence is infinite, because their supports differ.
 INFINITE_KL = _read(f"""
+AsymmetricLaplace GeneralizedNormal SkewNormal: {_POSITIVE} {_BOUNDED} GeneralizedPareto Pareto
+Skellam: Bernoulli BetaBinomial Binomial DiscreteUniform Geometric NegativeBinomial Poisson
+Geometric NegativeBinomial Poisson: DiscreteUniform
 Cauchy Gumbel Laplace Logistic LogitRelaxedBernoulli Normal StudentT:
     {_POSITIVE} {_BOUNDED} GeneralizedPareto Pareto
 {_POSITIVE} Pareto: {_BOUNDED}

@@ -156,6 +156,20 @@ def generalized_pareto(x, loc, scale, xi):
     return (-(1 + 1 / xi) * log(1 + xi * z) if xi else -z) - log(scale)
 
 
+def extreme_value(x, loc, scale, xi):
+    y = mp.log1p(xi * (x - loc) / scale) / xi if xi else (x - loc) / scale
+    return -(1 + xi) * y - exp(-y) - log(scale)
+
+
+def inverse_gaussian(x, mean, lam):
+    return log(lam / (2 * mp.pi * x**3)) / 2 - lam * (x - mean) ** 2 / (2 * mean**2 * x)
+
+
+def triangular(x, low, peak, high):
+    end = low if x < peak else high
+    return log(2 * (x - end) / (peak - end) / (high - low))
+
+
 def dirichlet(x, alpha):
     terms = ((a - 1) * log(p) - lgamma(a) for a, p in zip(alpha, x, strict=True))
     return lgamma(sum(alpha)) + sum(terms)
@@ -272,6 +286,35 @@ SCALARS = [
     bounded(D.GeneralizedPareto, [1, 2, 0], (1, INF), generalized_pareto),
     bounded(D.GeneralizedPareto, [1, 2, -8], (1, 1.25), generalized_pareto),
     bounded(D.GeneralizedPareto, [1, 2, -0.25], (1, 9), generalized_pareto),
+    bounded(D.GeneralizedExtremeValue, [1, 2, 0.5], (-3, INF), extreme_value),
+    bounded(D.GeneralizedExtremeValue, [1, 2, -8], (-INF, 1.25), extreme_value),
+    bounded(D.Triangular, [-2, 1, 5], (-2, 5), triangular),
+    Row(D.InverseGaussian, [2, 0.125], POSITIVE, inverse_gaussian),
+    Row(D.Gompertz, [0.125, 3], POSITIVE, lambda x, c, s: log(c / s) + x / s - c * mp.expm1(x / s)),
+    Row(
+        D.LogLogistic,
+        [2**-5, 3],
+        POSITIVE,
+        lambda x, k, s: logistic(log(x), log(s), 1 / k) - log(x),
+    ),
+    Row(
+        D.AsymmetricLaplace,
+        [1.5, 2, 0.5],
+        REAL,
+        lambda x, m, s, k: min((x - m) / k, (m - x) * k) / s - log(s * (k + 1 / k)),
+    ),
+    Row(
+        D.GeneralizedNormal,
+        [1.5, 2, 0.75],
+        REAL,
+        lambda x, m, s, b: -(abs((x - m) / s) ** b) - log(2 * s) - lgamma(1 + 1 / b),
+    ),
+    Row(
+        D.SkewNormal,
+        [3, 1, 2],
+        REAL,
+        lambda x, a, m, s: normal(x, m, s) + log(2 * mp.ncdf(a * (x - m) / s)),
+    ),
     Row(D.TruncatedNormal, [1, 2, -1, 6], between(-1, 6), truncated_normal),
     *(
         Row(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import operator
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -65,11 +66,20 @@ def _guards(family: Family, prefix: str = "") -> dict[str, constraints.Constrain
 
 
 def _relations(family: Family, prefix: str = "") -> list[Callable[..., Expr]]:
-    """The check that the given parameters are in order, if the family needs one."""
-    if family[0].ordered is None or not set(family[0].ordered) <= set(family[1]):
-        return []
-    low, high = family[0].ordered
-    return [lambda named: named[prefix + low] < named[prefix + high]]
+    """The checks that the given parameters are in order."""
+    return [
+        lambda named, low=low, high=high, holds=holds: holds(
+            named[prefix + low], named[prefix + high]
+        )
+        for low, high, holds, _ in _orders(family)
+    ]
+
+
+def _orders(family: Family) -> list[tuple[str, str, Callable[..., Any], str]]:
+    """Each ordered pair of given parameters, with its comparison as a function and in words."""
+    orders = [(*family[0].ordered, operator.lt, "below")] if family[0].ordered else []
+    orders += [(*pair, operator.le, "at most") for pair in family[0]._at_most]
+    return [order for order in orders if set(order[:2]) <= set(family[1])]
 
 
 def _zero_scales(family: Family, prefix: str = "") -> dict[str, constraints.Constraint]:
@@ -347,6 +357,9 @@ class ElementwiseDistribution(Parametric):
     ordered: ClassVar[tuple[str, str] | None] = None
     """Two parameters of which the first must be below the second."""
 
+    _at_most: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """Pairs of parameters of which the first may equal the second, but not exceed it."""
+
     _zero_scales: ClassVar[dict[str, float]] = {}
     """The parameters that can give the scale, each with its value at a scale of 0."""
 
@@ -361,13 +374,15 @@ class ElementwiseDistribution(Parametric):
 
     def _validate(self) -> None:
         super()._validate()
-        if self.ordered and _relations(_family_of(self)):
-            low, high = (getattr(self, name).array for name in self.ordered)
+        if not (self.ordered or self._at_most):
+            return
+        for first, second, holds, words in _orders(_family_of(self)):
+            low, high = getattr(self, first).array, getattr(self, second).array
             with chainer.backends.cuda.get_device_from_array(low):
-                index = first_index(~(low < high))
+                index = first_index(~holds(low, high))
             if index is not None:
                 raise ValueError(
-                    f"{type(self).__name__}: {' must be below '.join(self.ordered)}, but is not"
+                    f"{type(self).__name__}: {first} must be {words} {second}, but is not"
                     + at_index(index)
                 )
 

@@ -163,8 +163,9 @@ class Density(_Leaf):
 
     def peak(self) -> Variable | None:
         """Where the density may have a kink."""
+        has_kink = self.domain is constraints.real or hasattr(self.part, "_has_kink")
         try:
-            return self.part.mode if self.domain is constraints.real else None
+            return self.part.mode if has_kink else None
         except NotImplementedError:
             return None
 
