@@ -16,6 +16,7 @@ from chainprob.distributions._kl import cross_family, gaussian, infinite
 from chainprob.distributions._laws.methods import is_atom, log_interval_prob
 from chainprob.distributions._wrappers.base import Wrapper
 from chainprob.distributions._wrappers.mixture_draws import with_implicit_draws
+from chainprob.distributions.asymmetric_laplace import AsymmetricLaplace
 from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta
 from chainprob.distributions.beta_binomial import BetaBinomial
@@ -29,6 +30,7 @@ from chainprob.distributions.continuous_bernoulli import ContinuousBernoulli
 from chainprob.distributions.delta import Delta
 from chainprob.distributions.dirichlet import Dirichlet
 from chainprob.distributions.dirichlet_multinomial import DirichletMultinomial
+from chainprob.distributions.discrete_uniform import DiscreteUniform
 from chainprob.distributions.discretized import Discretized
 from chainprob.distributions.empirical import Empirical
 from chainprob.distributions.exponential import Exponential
@@ -37,15 +39,20 @@ from chainprob.distributions.gamma import Gamma
 from chainprob.distributions.gaussian_copula import GaussianCopula
 from chainprob.distributions.gaussian_noise import GaussianNoise
 from chainprob.distributions.gaussian_random_walk import GaussianRandomWalk
+from chainprob.distributions.generalized_extreme_value import GeneralizedExtremeValue
+from chainprob.distributions.generalized_normal import GeneralizedNormal
 from chainprob.distributions.generalized_pareto import GeneralizedPareto
 from chainprob.distributions.geometric import Geometric
+from chainprob.distributions.gompertz import Gompertz
 from chainprob.distributions.gumbel import Gumbel
 from chainprob.distributions.half_cauchy import HalfCauchy
 from chainprob.distributions.half_normal import HalfNormal
 from chainprob.distributions.hidden_markov_model import HiddenMarkovModel
 from chainprob.distributions.hurdle import Hurdle
+from chainprob.distributions.hypergeometric import Hypergeometric
 from chainprob.distributions.independent import Independent
 from chainprob.distributions.inverse_gamma import InverseGamma
+from chainprob.distributions.inverse_gaussian import InverseGaussian
 from chainprob.distributions.inverse_wishart import InverseWishart
 from chainprob.distributions.kumaraswamy import Kumaraswamy
 from chainprob.distributions.laplace import Laplace
@@ -53,6 +60,7 @@ from chainprob.distributions.linear_chain_crf import LinearChainCRF
 from chainprob.distributions.linear_gaussian_ssm import LinearGaussianSSM
 from chainprob.distributions.lkj import LKJ
 from chainprob.distributions.lkj_cholesky import LKJCholesky
+from chainprob.distributions.log_logistic import LogLogistic
 from chainprob.distributions.log_normal import LogNormal
 from chainprob.distributions.logistic import Logistic
 from chainprob.distributions.logistic_normal import LogisticNormal
@@ -79,11 +87,15 @@ from chainprob.distributions.relaxed_one_hot_categorical import (
     ExpRelaxedOneHotCategorical,
     RelaxedOneHotCategorical,
 )
+from chainprob.distributions.skellam import Skellam
+from chainprob.distributions.skew_normal import SkewNormal
 from chainprob.distributions.student_t import StudentT
 from chainprob.distributions.tanh_normal import TanhNormal
 from chainprob.distributions.transformed_distribution import TransformedDistribution
+from chainprob.distributions.triangular import Triangular
 from chainprob.distributions.truncated import Truncated
 from chainprob.distributions.truncated_normal import TruncatedNormal
+from chainprob.distributions.tweedie import Tweedie
 from chainprob.distributions.uniform import Uniform
 from chainprob.distributions.von_mises import VonMises
 from chainprob.distributions.von_mises_fisher import VonMisesFisher
@@ -95,6 +107,7 @@ from chainprob.distributions.zero_sum_normal import ZeroSumNormal
 __all__ = [
     "CAR",
     "LKJ",
+    "AsymmetricLaplace",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -107,6 +120,7 @@ __all__ = [
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",
+    "DiscreteUniform",
     "Discretized",
     "ElementwiseDistribution",
     "Empirical",
@@ -117,21 +131,27 @@ __all__ = [
     "GaussianCopula",
     "GaussianNoise",
     "GaussianRandomWalk",
+    "GeneralizedExtremeValue",
+    "GeneralizedNormal",
     "GeneralizedPareto",
     "Geometric",
+    "Gompertz",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "HiddenMarkovModel",
     "Hurdle",
+    "Hypergeometric",
     "Independent",
     "InverseGamma",
+    "InverseGaussian",
     "InverseWishart",
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
     "LinearChainCRF",
     "LinearGaussianSSM",
+    "LogLogistic",
     "LogNormal",
     "Logistic",
     "LogisticNormal",
@@ -154,11 +174,15 @@ __all__ = [
     "Poisson",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
+    "Skellam",
+    "SkewNormal",
     "StudentT",
     "TanhNormal",
     "TransformedDistribution",
+    "Triangular",
     "Truncated",
     "TruncatedNormal",
+    "Tweedie",
     "Uniform",
     "VonMises",
     "VonMisesFisher",

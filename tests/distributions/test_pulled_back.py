@@ -22,6 +22,7 @@ WITH_ATOMS = """
     Bernoulli BetaBinomial Binomial Categorical Censored Delta DirichletMultinomial Discretized
     Geometric Hurdle Multinomial NegativeBinomial OneHotCategorical OneHotCategoricalStraightThrough
     OrderedLogistic Poisson ZeroInflated Empirical LinearChainCRF PlackettLuce
+    DiscreteUniform Hypergeometric Skellam Tweedie
 """.split()
 WITH_NO_BIJECTION = ["VonMisesFisher"]
 
