@@ -98,6 +98,8 @@ def gradients_of(
     outputs: Sequence[Variable], inputs: Sequence[Variable], upstream: Sequence[Variable]
 ) -> list[Variable | None]:
     """``chainer.grad``, for outputs that may repeat or be inputs too."""
+    if not inputs:
+        return []
     builds_graph = chainer.config.enable_backprop
     with chainer.force_backprop_mode():
         distinct = [F.identity(y) for y in outputs]

@@ -28,7 +28,6 @@ from chainprob.kernels._math.elementary import (
     INF,
     NAN,
     horner,
-    in_float64,
     log1p_of_fraction,
     row_max,
     row_sum,
@@ -120,7 +119,14 @@ from chainprob.kernels._run import (
 )
 from chainprob.kernels._trace import expr
 from chainprob.kernels._trace.expr import ADD, INPUT, Expr, Operand, number, placeholders, schedule
-from chainprob.kernels._trace.formula import Formula, derivative, formula, frozen, weighted
+from chainprob.kernels._trace.formula import (
+    Formula,
+    derivative,
+    formula,
+    frozen,
+    in_float64,
+    weighted,
+)
 from chainprob.kernels._trace.program import Program
 
 __all__ = ["Expr", "Formula", "formula", "ops"]

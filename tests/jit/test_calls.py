@@ -366,3 +366,8 @@ def test_threaded_steps_in_a_forked_child():
     assert near.poll(60)
     assert near.recv() == expected
     child.join()
+
+
+def test_no_params_have_no_gradients():
+    value, gradients = chainprob.jit_value_and_grad(lambda _, x: F.sum(x))([], np.ones(3))
+    assert (value, gradients) == (3, [])

@@ -72,3 +72,17 @@ def test_hooks_see_named_nodes():
     with chainer.function_hooks.TimerHook() as hook:
         chainer.functions.sum(elementwise(ops.log_ndtr)(x)).backward()
     assert {"LogNdtr", "LogNdtrGrad"} <= hook.summary().keys()
+
+
+def test_a_float64_formula_has_float64_derivatives(cpu):
+    @formula(float64=True)
+    def cancelling(x):
+        return ops.exp(x) - x - 0.5 * x * x
+
+    x = chainer.Variable(np.float32([1e-3]))
+    value = elementwise(cancelling)(x)
+    (slope,) = chainer.grad([value], [x], enable_double_backprop=True)
+    (second,) = chainer.grad([slope], [x])
+    exact = x.array.astype(float)
+    np.testing.assert_allclose(slope.array, np.expm1(exact) - exact, 1e-6)
+    np.testing.assert_allclose(second.array, np.expm1(exact), 1e-6)

@@ -54,25 +54,20 @@ def test_kernels_keep_subnormals(cupy, monkeypatch):
     assert b".ftz" not in compile_for_gpu(source)
 
 
-def test_every_generated_kernel_compiles(cupy, tmp_path, monkeypatch):
-    environment = {"CHAINPROB_TEST_DOUBLE": "1", "CHAINPROB_TEST_CUDA_SOURCES": str(tmp_path)}
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-n",
-        "auto",
-        "-k",
-        "double",
-        "-m",
-        "not nvrtc",
-    ]
+def generate_sources(folder):
+    environment = {"CHAINPROB_TEST_DOUBLE": "1", "CHAINPROB_TEST_CUDA_SOURCES": str(folder)}
+    command = [sys.executable, "-m", "pytest", *"-q -n auto -k double -m".split(), "not nvrtc"]
     run = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, check=False
     )
     assert run.returncode == 0, run.stdout[-3000:]
-    sources = sorted((path.read_text() for path in tmp_path.glob("*.cu")), key=len, reverse=True)
+    return folder
+
+
+def test_every_generated_kernel_compiles(cupy, tmp_path, monkeypatch):
+    """CI names the folder in which its earlier runs of the same tests left their sources."""
+    folder = Path(os.environ.get("CHAINPROB_TEST_CUDA_SOURCES") or generate_sources(tmp_path))
+    sources = sorted((path.read_text() for path in folder.glob("*.cu")), key=len, reverse=True)
     assert len(sources) > 100
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         # Assembling takes twice as long as all that comes before it, and reads no source.

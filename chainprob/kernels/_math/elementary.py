@@ -94,12 +94,6 @@ def finite(x: Expr) -> Expr:
 finite.partials(lambda x: 1)
 
 
-@formula(float64=True)
-def in_float64(x: Expr) -> Expr:
-    """``x``. Any kernel that contains this computes in float64."""
-    return x
-
-
 def strains_exp(x: Expr) -> Expr:
     """Where exp takes its rare branch. A formula that branches on the same test does so free."""
     return abs(x) > by_precision(87, 708)

@@ -71,6 +71,7 @@ class Formula(Op):
         inputs = e.placeholders(len(args))
         if index not in self._slopes:
             self._slopes[index] = self._trace_slope(index, inputs)
+        args = list(map(in_float64, args)) if self.float64 else args  # so that the slope is too
         return e.substitute([self._slopes[index]], dict(zip(inputs, args, strict=True)))[0]
 
     def _trace_slope(self, index: int, inputs: Sequence[Expr]) -> Expr:
@@ -107,11 +108,17 @@ def formula(
     """Decorate a function of numbers, written with operators and :mod:`chainprob.kernels.ops`.
 
     Args:
-        float64: Compute in float64 whatever the dtype of the arrays.
+        float64: Compute the value and its derivatives in float64, whatever the dtype of the arrays.
         domain: A constraint for any argument. Outside it, value and gradients are NaN.
     """
     make = functools.partial(Formula, domain=domain, float64=float64)
     return make if body is None else make(body)
+
+
+@formula(float64=True)
+def in_float64(x: Expr) -> Expr:
+    """``x``. Any kernel that contains this computes in float64."""
+    return x
 
 
 def where(test: Expr, if_true: Operand, if_false: Operand) -> Expr:

@@ -23,9 +23,9 @@ MIRRORED = """
 abs add all any arange arcsinh argmax argmin argsort ascontiguousarray atleast_1d broadcast_arrays
 broadcast_to clip concatenate copyto cos cumprod cumsum diagonal einsum empty empty_like exp
 expand_dims expm1 eye flip floor fmax fmin full full_like hypot isfinite isinf isnan log log1p
-logaddexp logical_and logical_not logical_or matmul max maximum min minimum moveaxis multiply ones
-ones_like prod reshape rollaxis sign sin sort sqrt squeeze stack subtract sum swapaxes take
-take_along_axis tanh tensordot trace transpose tril triu where zeros zeros_like
+logaddexp logical_and logical_not logical_or matmul max maximum min minimum moveaxis multiply
+nextafter ones ones_like prod reshape rollaxis sign sin sort sqrt squeeze stack subtract sum
+swapaxes take take_along_axis tanh tensordot trace transpose tril triu where zeros zeros_like
 """.split()
 globals().update({name: mirror(getattr(numpy, name)) for name in MIRRORED})
 add.at = mirror(numpy.add.at)  # noqa: F821
