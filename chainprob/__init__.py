@@ -11,6 +11,7 @@ from chainprob._cache import cached_property  # noqa: E402
 from chainprob._distribution import Distribution  # noqa: E402
 from chainprob._flatten import flatten, flatten_func  # noqa: E402
 from chainprob._kl import cross_entropy, kl_divergence, register_kl  # noqa: E402
+from chainprob.distributions import concatenate, stack  # noqa: E402
 
 if TYPE_CHECKING:
     from chainprob import contraction, estimators, infer, links, optimize
@@ -24,6 +25,7 @@ __all__ = [
     "JitError",
     "JitUpdater",
     "cached_property",
+    "concatenate",
     "constraints",
     "contraction",
     "cross_entropy",
@@ -42,6 +44,7 @@ __all__ = [
     "optimize",
     "plot",
     "register_kl",
+    "stack",
     "transforms",
 ]
 

@@ -12,7 +12,15 @@ from chainer import Variable
 
 from chainprob import _arrays
 from chainprob._arrays import ArrayLike
-from chainprob._distribution import Distribution, draw, on_own_device
+from chainprob._distribution import (
+    Distribution,
+    crps_of,
+    draw,
+    entry_levels,
+    icdf_of,
+    median_of,
+    on_own_device,
+)
 from chainprob.constraints import Constraint, Interval
 from chainprob.kernels import Shape
 
@@ -62,10 +70,20 @@ class BatchView(Distribution):
     log_prob = _pointwise("log_prob")
     prob = _pointwise("prob")
     cdf = _pointwise("cdf")
-    icdf = _pointwise("icdf")
     log_cdf = _pointwise("log_cdf")
     survival_function = _pointwise("survival_function")
     log_survival_function = _pointwise("log_survival_function")
+
+    median: Any = property(lambda self: self._select(median_of(self.base)))
+
+    def icdf(self, x: ArrayLike) -> Variable:
+        event = self.event_shape
+        q = self._read(entry_levels(x, event), "icdf")
+        shape = _arrays.broadcast_shape("icdf", {"x": q.shape, "event shape": event})
+        return self._evaluate("icdf", F.broadcast_to(q, shape), icdf_of, event)
+
+    def crps(self, x: ArrayLike) -> Variable:
+        return self._evaluate("crps", x, crps_of)
 
     @property
     def domain(self) -> Constraint:
@@ -122,14 +140,18 @@ class BatchView(Distribution):
         )
         return x, log_prob
 
-    def _evaluate(self, method: str, x: ArrayLike) -> Variable:
+    def _read(self, x: ArrayLike, method: str) -> Variable:
         x = _arrays.read(x, f"{method}: x")
         if isinstance(x, _arrays.Literal):
             with on_own_device(self.base):
                 like = draw(self.base, (), self.xp.random.default_rng(0)).array
             dtype = like.dtype if like.dtype.kind == "f" else x.array.dtype
             x = _arrays.as_float(x, dtype, _arrays.device_of(like))
-        event = self.event_shape
+        return x
+
+    def _evaluate(self, method: str, x: ArrayLike, ask: Any = None, rest: Shape = ()) -> Variable:
+        """``ask(base, x)``, or else the base's method, whose result ends in the axes ``rest``."""
+        x, event = self._read(x, method), self.event_shape
         outer: Shape = x.shape[: x.ndim - len(event)]
         shape = _arrays.broadcast_shape(method, {"x": outer, "batch shape": self.batch_shape})
         slots, rows = self._slots(np.broadcast_to(self.positions, shape))
@@ -138,10 +160,9 @@ class BatchView(Distribution):
         sources[slots] = np.broadcast_to(np.arange(math.prod(outer)).reshape(outer), shape).ravel()
         rows = rows if slots.size else 0
         table = F.reshape(x, (math.prod(outer), *event))[sources[: rows * self._members]]
-        values = getattr(self.base, method)(
-            F.reshape(table, (rows, *self.base.batch_shape, *event))
-        )
-        return F.reshape(F.flatten(values)[slots], shape)
+        table = F.reshape(table, (rows, *self.base.batch_shape, *event))
+        values = ask(self.base, table) if ask else getattr(self.base, method)(table)
+        return F.reshape(F.reshape(values, (rows * self._members, *rest))[slots], shape + rest)
 
     def _strict(self) -> Any:
         base = self.base._strict() if isinstance(self.base, Distribution) else self.base

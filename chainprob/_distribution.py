@@ -6,7 +6,8 @@ import contextlib
 import functools
 import inspect
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import chainer
 import chainer.functions as F
@@ -19,11 +20,82 @@ from chainprob._cache import CACHE, Holder, cached_property, reachable
 from chainprob.functions import elementwise, joint_log, safe_exp, safe_log
 from chainprob.kernels import Shape, formula, ops
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 
 @elementwise
 @formula
 def _sqrt(x: Any) -> Any:
     return ops.sqrt(x)
+
+
+_BY_SAMPLES = "estimate it from sample(n)"
+_INSTEAD: dict[str, tuple[tuple[str, ...], str]] = {
+    "mean": (("median", "mode"), _BY_SAMPLES),
+    "mode": (("median", "mean"), "take the best of sample_and_log_prob(n)"),
+    "median": (("mean", "mode"), _BY_SAMPLES),
+    "variance": (("interval",), _BY_SAMPLES),
+    "stddev": (("interval",), _BY_SAMPLES),
+    "covariance": (("variance",), _BY_SAMPLES),
+    "entropy": ((), "estimate it as minus the mean log-probability of sample_and_log_prob(n)"),
+    "crps": ((), "score draws of each entry with Empirical(samples).crps(x), or use log_prob"),
+    "log_prob": ((), "write log_prob(x) in the subclass"),
+    "sample_n": ((), "write sample_n(n) in the subclass"),
+}
+"""For each method that can be missing: the members that may serve, and the last resort."""
+
+
+def instead(d: Any, name: str) -> str:
+    """What to use where ``d`` has no ``name``."""
+
+    def defines(member: str) -> bool:
+        found = getattr(type(d), member, None)
+        bases = Distribution, chainer.Distribution
+        if found is not None and all(found is not getattr(base, member, None) for base in bases):
+            return True
+        derived = isinstance(d, Distribution) and member in ("median", "interval")
+        return derived and name != "median" and defines("icdf") and has_quantiles()
+
+    def has_quantiles() -> bool:
+        return d._has_quantiles if hasattr(type(d), "_has_quantiles") else not d.event_shape
+
+    others, last = _INSTEAD.get(name, ((), _BY_SAMPLES))
+    offered = " or ".join(filter(defines, others))
+    return f"use {offered}, or {last}" if offered else last
+
+
+def lacks(d: Any, name: str) -> NotImplementedError:
+    return NotImplementedError(f"{type(d).__name__} does not define {name}: {instead(d, name)}")
+
+
+@contextlib.contextmanager
+def needed_for(d: Any, name: str) -> Iterator[None]:
+    """Around the use of a method from which ``name`` is derived."""
+    try:
+        yield
+    except NotImplementedError as error:
+        why = str(error).partition(": ")[0].partition(", so it has no ")[0]
+        why = why or f"{type(d).__name__} lacks a method"
+        raise NotImplementedError(f"{why}, so it has no {name}: {instead(d, name)}") from None
+
+
+class assignable(property):
+    """A property that gives way to an attribute which a subclass stores under the same name."""
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        own = getattr(instance, "__dict__", {})
+        name = self.fget.__name__  # type: ignore[union-attr]
+        return own[name] if name in own else super().__get__(instance, owner)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self.fget.__name__] = value  # type: ignore[union-attr]
+
+
+def _library() -> Any:
+    from chainprob import distributions  # it builds on this module
+
+    return distributions
 
 
 class Distribution(chainer.Distribution):
@@ -84,10 +156,8 @@ class Distribution(chainer.Distribution):
     @property
     def stddev(self) -> Variable:
         """The standard deviation."""
-        try:
+        with needed_for(self, "stddev"):
             return _sqrt(self.variance)
-        except NotImplementedError as error:
-            raise NotImplementedError(f"{error}, so it has no stddev") from None
 
     @property
     def covariance(self) -> Variable:
@@ -110,6 +180,12 @@ class Distribution(chainer.Distribution):
     def mode(self) -> Variable:
         """The most probable value."""
         raise self._lacks("mode")
+
+    @assignable
+    def median(self) -> Variable:
+        """``icdf(0.5)``; for an event with several entries, that of each."""
+        with needed_for(self, "median"):
+            return icdf_of(self, 0.5)
 
     @property
     def entropy(self) -> Variable:
@@ -156,9 +232,33 @@ class Distribution(chainer.Distribution):
         """
         if self.event_shape:
             raise self._lacks("log_interval_prob")
-        from chainprob.distributions import log_interval_prob  # it builds on this class
+        return _library().log_interval_prob(self, low, high)
 
-        return log_interval_prob(self, low, high)
+    def interval(self, level: ArrayLike) -> tuple[Variable, Variable]:
+        """The ends of the central interval that holds the share ``level`` of the mass.
+
+        They are the quantiles at ``(1 - level) / 2`` and ``(1 + level) / 2``, entry by entry.
+        """
+        levels = _library().central_levels(self, level)
+        with needed_for(self, "interval"):
+            return icdf_of(self, levels[0]), icdf_of(self, levels[1])
+
+    def crps(self, x: ArrayLike) -> Variable:
+        r"""The continuous ranked probability score of the outcome ``x``. Lower is better.
+
+        .. math:: \int_{-\infty}^x F(t)^2 \, dt + \int_x^\infty (1 - F(t))^2 \, dt
+
+        It has the units of ``x``. Over the entries of an :class:`~distributions.Independent` event
+        it is summed, as ``log_prob`` is.
+        """
+        return _library().crps(self, x)
+
+    def detach(self) -> Self:
+        """A copy that passes no gradient to the parameters, and follows no later update of them.
+
+        Gradients still reach the data that it scores.
+        """
+        return _library().detached(self)
 
     def _widened(self) -> Any:
         """This distribution on float64 copies of its parameters, if it can be."""
@@ -244,17 +344,46 @@ class Distribution(chainer.Distribution):
                 value.forget()
 
     def _needing(self, name: str, source: Any, x: ArrayLike) -> Variable:
-        try:
+        with needed_for(self, name):
             return source(x)
-        except NotImplementedError as error:
-            raise NotImplementedError(f"{error}, so it has no {name}") from None
 
     def _lacks(self, name: str) -> NotImplementedError:
-        return NotImplementedError(f"{type(self).__name__} does not define {name}")
+        return lacks(self, name)
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={summarise(value)}" for name, value in self.params.items())
         return f"{type(self).__name__}({shown})"
+
+
+# These three take any distribution, whatever it may mean by the names that Chainer's lack.
+def icdf_of(d: Any, q: ArrayLike) -> Variable:
+    return _library().taking_numbers(d).icdf(q)
+
+
+def median_of(d: Any) -> Variable:
+    own = getattr(d, "median", None)
+    if isinstance(own, Variable) and own.shape == (*d.batch_shape, *d.event_shape):
+        return own
+    with needed_for(d, "median"):
+        return icdf_of(d, 0.5)
+
+
+def crps_of(d: Any, x: ArrayLike) -> Variable:
+    is_method = inspect.ismethod(own := getattr(d, "crps", None))
+    return own(x) if is_method else _library().crps(d, x)  # type: ignore[misc]
+
+
+def entry_levels(q: ArrayLike, event: Shape) -> ArrayLike:
+    """Levels against the entries of an event. For a single entry they may come as its cdf does."""
+    if not event or math.prod(event) != 1:
+        return q
+    given = _arrays.read(q, "icdf: x")
+    if given.shape[-len(event) :] in ((), event):
+        return q
+    shape = given.shape + event
+    if isinstance(given, Variable):
+        return F.reshape(given, shape)
+    return given.array.reshape(shape).tolist()
 
 
 def require_distribution(owner: str, name: str, value: Any) -> None:

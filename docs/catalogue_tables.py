@@ -25,6 +25,11 @@ def defines(cls: type, method: str) -> bool:
     return getattr(cls, method, None) is not getattr(chainprob.Distribution, method, None)
 
 
+def score(cls: type) -> str:
+    """How its CRPS is found."""
+    return "formula" if defines(cls, "crps") else "numerical" if defines(cls, "icdf") else ""
+
+
 def wraps_another(cls: type) -> bool:
     return not {"base", "components", "distribution"}.isdisjoint(inspect.signature(cls).parameters)
 
@@ -61,11 +66,11 @@ def link(cls: type) -> str:
 
 class FamilyTable(Table):
     def rows(self) -> list[list[str]]:
-        rows = [["Family", "rsample", *METHODS[:-1], "enumerate"]]
+        rows = [["Family", "rsample", *METHODS[:-1], "enumerate", "crps"]]
         for cls in FAMILIES:
             if not wraps_another(cls):
                 offered = [cls.has_rsample is True, *(defines(cls, m) for m in METHODS)]
-                rows.append([link(cls), *("yes" if has else "" for has in offered)])
+                rows.append([link(cls), *("yes" if has else "" for has in offered), score(cls)])
         return rows
 
 

@@ -16,7 +16,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, quietly_on, surely
 from chainprob._batch_view import BatchView
 from chainprob._cache import reachable
-from chainprob._distribution import Distribution, draw
+from chainprob._distribution import Distribution, crps_of, draw, lacks, median_of
 from chainprob.distributions._core.parametric import Parametric
 from chainprob.distributions.independent import Independent
 from chainprob.functions import choose, kept_where, safe_log
@@ -54,6 +54,13 @@ def adopted(part: Any) -> Any:
     )
 
 
+def taking_numbers(part: Any) -> Any:
+    """``part``, or its adapter unless the library wrote its ``icdf``, which then reads anything."""
+    method = type(part).icdf
+    is_ours = method.__module__.startswith("chainprob.")
+    return part if is_ours else Adopted(part)
+
+
 def _forwarded(name: str) -> Any:
     def read(self: Adopted) -> Any:
         try:
@@ -87,7 +94,7 @@ class Adopted(Distribution):
         return self._covariance if self.event_shape else self.variance
 
     def _lacks(self, name: str) -> NotImplementedError:
-        return NotImplementedError(f"{type(self.base).__name__} does not define {name}")
+        return lacks(self.base, name)
 
     @property
     def domain(self) -> constraints.Constraint:
@@ -208,6 +215,11 @@ class Adopted(Distribution):
 
     def icdf(self, x: ArrayLike) -> Variable:
         return self._call("icdf", self._read(x, "icdf"))
+
+    median: Any = property(lambda self: median_of(self.base))
+
+    def crps(self, x: ArrayLike) -> Variable:
+        return crps_of(self.base, self._read(x, "crps"))
 
     def __repr__(self) -> str:
         return repr(self.base)

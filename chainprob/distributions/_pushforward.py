@@ -311,7 +311,10 @@ class Pushforward(Route):
     def _folded(self, y: Variable, k: int) -> Variable:
         part = self.parts[k]
         if not isinstance(part, Abs):
-            raise NotImplementedError(f"{OWNER} has no log_prob, since {part!r} is not a bijection")
+            raise NotImplementedError(
+                f"{OWNER} has no log_prob, since {part!r} is not a bijection: "
+                "score the draws of the base instead"
+            )
         if self.ranks[k] or self.discrete:
             raise NotImplementedError(
                 f"{OWNER} has a log_prob under Abs only for continuous scalars: "
@@ -322,12 +325,15 @@ class Pushforward(Route):
 
     def monotone_sign(self, method: str) -> Any:
         if getattr(self.base, "is_circular", False):  # its cdf starts opposite its mean
-            raise NotImplementedError(f"{OWNER} has no {method} for a circular base")
+            raise NotImplementedError(
+                f"{OWNER} has no {method} for a circular base: estimate it from sample(n)"
+            )
         sign = self.chain.sign if not any(self.ranks) else None
         if sign is None or not isinstance(self.supports[-1], Interval):
             raise NotImplementedError(
                 f"{OWNER} has a {method} only for scalars under transforms that have a sign, "
-                f"not for event shape {self.base.event_shape} under {list(self.parts)}"
+                f"not for event shape {self.base.event_shape} under {list(self.parts)}: "
+                "estimate it from sample(n), or give a monotone transform a sign"
             )
         return sign
 

@@ -13,6 +13,7 @@ from chainprob._random import Noise, as_int64
 from chainprob.distributions._bases.success_probability import SuccessProbability, kl_of_one_trial
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import one_of
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.functions import BernoulliLogProb, check_extreme_grad, without_slope_at_zero
 from chainprob.kernels import INF, Expr, Shape, in_float64, ops
 
@@ -116,6 +117,12 @@ class Bernoulli(SuccessProbability):
             | at_top
             | (self._log_q == -INF)
         )
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        return x * self._q**2 + (1 - x) * self.p**2
+
+    crps.partials(lambda self, x: {"x": self._q - self.p})
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -1,11 +1,14 @@
 """The beta distribution."""
 
+import math
+
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.beta import BetaBase, beta_entropy
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import INF, Expr, gamma_divergence, in_float64, log_binomial_kernel, ops
 
 
@@ -53,6 +56,15 @@ class Beta(BetaBase):
         by_a = ops.where(x == 0, 0, ops.log(x) + ops.digamma_difference(a, b))
         by_b = ops.where(x == 1, 0, ops.log1p(-x) + ops.digamma_difference(b, a))
         return {"a": by_a, "b": by_b, "x": ops.quotient(a - 1, x) - ops.quotient(b - 1, 1 - x)}
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        a, b, inside = in_float64(self.a), self.b, (x > 0) & (x < 1)
+        kernel = log_binomial_kernel(a, b, x, 1 - x, ops.log(x), ops.log1p(-x))
+        peak = ops.where(inside, 2 * ops.exp(kernel) * (a / (a + b) * b), 0)
+        first, second, both = (ops.lgamma_difference(shape, 0.5) for shape in (a, b, a + b))
+        half_gap = ops.exp(first + second - both) / math.sqrt(math.pi)
+        return (x - self.mean) * (2 * self.cdf(x) - 1) + (peak - half_gap) / (a + b)
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -5,6 +5,7 @@ import math
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.location_scale import LocationScale
 from chainprob.distributions._core.fused import Traced, fused, fused_kl
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import NAN, Expr, log1p_square, ops
 
 
@@ -53,6 +54,13 @@ class Cauchy(LocationScale):
     @fused
     def log_survival_function(self: Traced, x: Expr) -> Expr:
         return self._log_below(self.loc - x)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        spread = math.log(4) - log1p_square(x - self.loc, self.scale)
+        return (x - self.loc) * (2 / math.pi * ops.atan(self._standardise(x))) + (
+            self.scale * (spread / math.pi)
+        )
 
     def _standard_icdf(self: Traced, q: Expr) -> Expr:
         return ops.where(q < 0.5, -1, 1) * cotangent_of_share(ops.where(q < 0.5, q, 1 - q))

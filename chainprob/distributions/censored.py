@@ -104,6 +104,9 @@ class _Clipped(Law):
         low, high = (self.run(_censor, end, *self.bounds).array for end in self.base.ends())
         return low, high
 
+    def breaks(self) -> list[Variable]:
+        return [*self.base.breaks(), *self.bounds]
+
     def inverse(self, q: Variable) -> Variable | None:
         x = self.base.inverse(q)
         return x if x is None else self.run(_censor, x, *self.bounds)

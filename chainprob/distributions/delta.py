@@ -9,6 +9,7 @@ from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import INF, Expr, Shape, ops
 
 
@@ -47,6 +48,12 @@ class Delta(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return self.value
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        return 0 * self.value
+
+    crps.partials(lambda self, x: {"x": 0})
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -143,6 +143,9 @@ class _Binned(Law):
         low, high = map(self.centre_for, self.base.ends())
         return low, high
 
+    def breaks(self) -> list[Variable]:
+        return list(map(self.variable, self.ends()))
+
     def guess(self, level: Level) -> Any:
         return self.centre_for(self.base.guess(level))
 

@@ -7,6 +7,7 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import EULER, Expr, exp_excess, ops, precise_log_ratio
 
 
@@ -57,6 +58,10 @@ class Exponential(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return -ops.log1p(-x) / self.lam
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        return x + (2 * ops.exp(-self.lam * x) - 1.5) / self.lam
 
     @fused_property
     def mean(self: Traced) -> Expr:

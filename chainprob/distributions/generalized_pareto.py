@@ -6,7 +6,16 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import INF, Expr, log1p_over_x, log_exprel, log_softplus_log_slope, ops
+from chainprob.distributions._core.ranked import fused_crps
+from chainprob.kernels import (
+    INF,
+    Expr,
+    in_float64,
+    log1p_over_x,
+    log_exprel,
+    log_softplus_log_slope,
+    ops,
+)
 
 
 class GeneralizedPareto(Scalar):
@@ -98,6 +107,21 @@ class GeneralizedPareto(Scalar):
 
     def _inside(self: Traced, x: Expr) -> Expr:
         return ops.finite(self._below_computed_top(x))
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        xi, hazard = in_float64(self.concentration), self._cumulative_hazard(x)
+        growth = (xi - 1) * hazard
+        far = ops.where(hazard == INF, -1, ops.expm1(growth)) / (xi - 1)
+        reached = ops.where(abs(growth) < 1, hazard * ops.exp(log_exprel(growth)), far)
+        return ops.where(xi < 2, (x - self.loc) + self.scale * (1 / (2 - xi) - 2 * reached), INF)
+
+    @crps.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        """Unlike the survival function, this bends at the threshold too."""
+        hazard = self._cumulative_hazard(x)
+        by_x = ops.where(hazard == INF, 1, 1 - 2 * ops.exp(-hazard))
+        return {"x": by_x, "loc": -by_x}
 
     @fused_property
     def mean(self: Traced) -> Expr:

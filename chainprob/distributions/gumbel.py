@@ -6,7 +6,17 @@ from chainprob._kl import register_kl
 from chainprob.distributions._bases.location_scale import LocationScale
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused_kl
-from chainprob.kernels import EULER, INF, Expr, in_float64, log_cdf_from_hazard, ops
+from chainprob.distributions._core.ranked import fused_crps
+from chainprob.kernels import (
+    EULER,
+    INF,
+    Expr,
+    in_float64,
+    log_cdf_from_hazard,
+    log_gamma_sf,
+    number,
+    ops,
+)
 
 
 class Gumbel(LocationScale):
@@ -34,6 +44,14 @@ class Gumbel(LocationScale):
 
     def _standard_log_sf(self: Traced, z: Expr) -> Expr:
         return log_cdf_from_hazard(-z)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        z = self._standardise(in_float64(x))
+        # The exponential integral of exp(-z) is the gamma tail over its shape, as that goes to 0.
+        integral = 1e30 * ops.exp(log_gamma_sf(number(1e-30), -z))
+        near = self.scale * (2 * integral + (EULER - math.log(2))) - (x - self.loc)
+        return ops.where(z > 40, (x - self.loc) - self.scale * (EULER + math.log(2)), near)
 
     def _standard_icdf(self: Traced, q: Expr) -> Expr:
         return -ops.log(-ops.log(q))

@@ -12,6 +12,7 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import (
     Expr,
     Shape,
@@ -98,6 +99,12 @@ class HalfNormal(Scalar):
         # One Newton step restores the digits of a small x that 1 - x rounds away.
         polished = z + (x - erf(z * math.sqrt(0.5))) / (2 * normal_density(z))
         return self.scale * ops.where(x < 0.25, polished, z)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        z = x / self.scale
+        spread = 4 * normal_density(z) - 2 / math.sqrt(math.pi)
+        return x * (2 * erf(z * math.sqrt(0.5)) - 1) + self.scale * spread
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -14,7 +14,15 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._batch_view import indexable, scores_its_draws
-from chainprob._distribution import Distribution, draw
+from chainprob._distribution import (
+    Distribution,
+    assignable,
+    crps_of,
+    draw,
+    entry_levels,
+    icdf_of,
+    median_of,
+)
 from chainprob._kl import kl_divergence, register_kl
 from chainprob.distributions._core.digits import widened
 from chainprob.functions import joint_log, node_for, safe_exp, safe_log, sum_last
@@ -169,9 +177,17 @@ class Independent(Distribution):
         return self if strict is inner else Independent(strict, self._ndims)
 
     def icdf(self, x: ArrayLike) -> Variable:
-        if self._ndims:
-            raise NotImplementedError("Independent has no icdf: many points share one joint cdf")
-        return self.distribution.icdf(x)
+        """The quantile of each entry. Many points share one joint cdf, so it does not undo that."""
+        return icdf_of(self.distribution, entry_levels(x, self.event_shape))
+
+    @assignable
+    def median(self) -> Variable:
+        """That of each entry."""
+        return median_of(self.distribution)
+
+    def crps(self, x: ArrayLike) -> Variable:
+        """The sum of the entries' scores, which ``distribution.crps`` gives one by one."""
+        return sum_last(crps_of(self.distribution, x), self._ndims)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         return draw(self.distribution, (n,), rng)

@@ -5,6 +5,7 @@ import math
 from chainprob._kl import register_kl
 from chainprob.distributions._bases.location_scale import LocationScale
 from chainprob.distributions._core.fused import Traced, fused_kl
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import INF, Expr, exp_excess, ops
 
 
@@ -28,6 +29,10 @@ class Laplace(LocationScale):
 
     def _standard_log_cdf(self: Traced, z: Expr) -> Expr:
         return ops.where(z < 0, z - math.log(2), ops.log1p(-0.5 * ops.exp(-z)))
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        return abs(x - self.loc) + self.scale * (ops.exp(-abs(self._standardise(x))) - 0.75)
 
     def _standard_icdf(self: Traced, q: Expr) -> Expr:
         return ops.where(q < 0.5, ops.log(2 * q), -ops.log(2 * (1 - q)))

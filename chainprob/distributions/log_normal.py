@@ -1,5 +1,6 @@
 """The log-normal distribution."""
 
+import math
 from typing import ClassVar
 
 from chainer import Variable
@@ -12,11 +13,14 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import (
     LOG_SQRT_2PI,
     Expr,
     Shape,
+    erf,
     exp_excess,
+    in_float64,
     log_exprel,
     ops,
     precise_log_ratio,
@@ -76,6 +80,13 @@ class LogNormal(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return ops.exp(self.mu + self.sigma * ops.ndtri(x))
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        z, log_mean = self._standardise(in_float64(x)), self.mu + 0.5 * self.sigma**2
+        below = ops.where(x == 0, 0, ops.exp(log_mean + ops.log_ndtr(z - self.sigma)))
+        at_zero = ops.exp(log_mean + ops.log_ndtr(-math.sqrt(0.5) * self.sigma))
+        return ops.where(x == 0, 0, x * erf(z * math.sqrt(0.5))) + 2 * (at_zero - below)
 
     @fused_property
     def mean(self: Traced) -> Expr:

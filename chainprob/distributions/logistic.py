@@ -5,6 +5,7 @@ import math
 from chainprob.distributions._bases.location_scale import LocationScale
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import Expr, ops
 
 
@@ -30,6 +31,10 @@ class Logistic(LocationScale):
 
     def _standard_log_cdf(self: Traced, z: Expr) -> Expr:
         return -ops.softplus(-z)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        return abs(x - self.loc) + self.scale * (2 * ops.softplus(-abs(self._standardise(x))) - 1)
 
     def _standard_icdf(self: Traced, q: Expr) -> Expr:
         return ops.logit(q)

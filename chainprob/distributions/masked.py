@@ -11,7 +11,7 @@ from chainer import Variable
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, quietly_on
-from chainprob._distribution import draw
+from chainprob._distribution import assignable, crps_of, draw, median_of
 from chainprob._kl import kl_divergence, register_kl
 from chainprob.distributions._bases.observations import _whole_numbers
 from chainprob.distributions._core.fused import ElementwiseDistribution
@@ -52,8 +52,8 @@ class Masked(Wrapper):
         0 & \text{elsewhere} \end{cases}
 
     Whatever the data hold under the mask, NaN included, reaches neither a value nor a gradient.
-    The entropy and KL divergences are 0 there, and the cdf and the survival function are 1.
-    Samples and moments are those of the base.
+    The entropy, the CRPS and KL divergences are 0 there, and the cdf and the survival function
+    are 1. Samples, quantiles and moments are those of the base.
 
     Args:
         base: Any distribution.
@@ -175,6 +175,15 @@ class Masked(Wrapper):
     def icdf(self, x: ArrayLike) -> Variable:
         d, q = self._read_data(x, "icdf")
         return d._to_batch(d._part("base").icdf(q), len(self.event_shape))
+
+    @assignable
+    def median(self) -> Variable:
+        """That of the base, whatever the mask."""
+        return self._to_batch(median_of(self._part("base")), len(self.event_shape))
+
+    def crps(self, x: ArrayLike) -> Variable:
+        d, x = self._read_data(x, "crps")
+        return d._masked(crps_of(d._part("base"), d._filled(x)))
 
     @property
     def entropy(self) -> Variable:

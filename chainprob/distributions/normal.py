@@ -1,5 +1,6 @@
 """The normal distribution."""
 
+import math
 from typing import Any, ClassVar
 
 from chainer import Variable
@@ -17,7 +18,8 @@ from chainprob.distributions._core.fused import (
     fused_property,
 )
 from chainprob.distributions._core.parametric import one_of, parameter
-from chainprob.kernels import INF, LOG_SQRT_2PI, Expr, Shape, ops
+from chainprob.distributions._core.ranked import fused_crps
+from chainprob.kernels import INF, LOG_SQRT_2PI, Expr, Shape, erf, normal_density, ops
 
 
 def _over(slope: Expr, scale: Expr) -> Expr:
@@ -115,6 +117,18 @@ class Normal(AtPoints):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return self.loc + self.scale * ops.ndtri(x)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        z = self._in_scales(x - self.loc)
+        spread = 2 * normal_density(z) - 1 / math.sqrt(math.pi)
+        return (x - self.loc) * erf(z * math.sqrt(0.5)) + self.scale * spread
+
+    @crps.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        z = self._in_scales(x - self.loc)
+        by_x, by_scale = erf(z * math.sqrt(0.5)), 2 * normal_density(z) - 1 / math.sqrt(math.pi)
+        return {"x": by_x, "loc": -by_x, "scale": by_scale, "log_scale": by_scale * self.scale}
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -7,7 +7,8 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import INF, Expr, exp_excess, ops, precise_log_ratio
+from chainprob.distributions._core.ranked import fused_crps
+from chainprob.kernels import INF, Expr, exp_excess, in_float64, log_exprel, ops, precise_log_ratio
 
 
 class Pareto(Scalar):
@@ -60,6 +61,18 @@ class Pareto(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return self.scale * ops.exp(-ops.log1p(-x) / self.alpha)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        alpha, log_z = in_float64(self.alpha), precise_log_ratio(x, self.scale)
+        reached = log_z * ops.exp(log_exprel((1 - alpha) * log_z))
+        value = (x - self.scale) + self.scale * (1 / (2 * alpha - 1) - 2 * reached)
+        return ops.where(alpha > 0.5, value, INF)
+
+    @crps.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        """Unlike the survival function, this bends at the threshold too."""
+        return {"x": 1 - 2 * ops.exp(-self.alpha * precise_log_ratio(x, self.scale))}
 
     @fused_property
     def mean(self: Traced) -> Expr:

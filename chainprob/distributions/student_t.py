@@ -11,6 +11,7 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import (
     INF,
     LOG_SQRT_2PI,
@@ -18,9 +19,11 @@ from chainprob.kernels import (
     Expr,
     Shape,
     Stream,
+    in_float64,
     lgamma_difference_excess,
     log1p_square,
     log_beta_cdf,
+    log_exprel,
     log_gamma_variate,
     logit_beta_draw,
     logit_beta_quantile,
@@ -28,6 +31,31 @@ from chainprob.kernels import (
     ops,
     samplers,
 )
+
+# Taylor's series of the function below, about one degree of freedom.
+_ZETAS = (
+    1.644934066848226,
+    1.20205690315959,
+    1.082323233711,
+    1.03692775514,
+    1.017343062,
+    1.008349277,
+    1.0040774,
+    1.002008,
+    1.00099,
+)
+_RATE_SERIES = [-math.log(2)] + [
+    (-1) ** n * zeta * (2**n - 2) * (1 - 0.5**n) / n for n, zeta in enumerate(_ZETAS, 2)
+]
+
+
+def _pair_rate(df: Expr) -> Expr:
+    """``log(B(1/2, df - 1/2) / B(1/2, df / 2)) / (df - 1)``."""
+    near = number(0)
+    for coefficient in reversed(_RATE_SERIES):
+        near = near * (df - 1) + coefficient
+    far = ops.lgamma_difference(0.5 * df, 0.5) - ops.lgamma_difference(df - 0.5, 0.5)
+    return ops.where(abs(df - 1) < 0.02, near, far / (df - 1))
 
 
 class StudentT(Scalar):
@@ -109,6 +137,16 @@ class StudentT(Scalar):
         offset = ops.where(x < 0.5, -1, 1) * self._width * ops.exp(-0.5 * t)
         centre = (x - 0.5) * self.scale * ops.exp(-self._log_peak)
         return self.loc + ops.where(x == 0.5, centre, offset)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        # The usual form has two poles at one degree of freedom, which cancel here.
+        df, offset = in_float64(self.df), x - self.loc
+        excess, rate = df - 1, _pair_rate(df)
+        fall = -0.5 * log1p_square(offset, self._width) - rate
+        spread = 2 * df * fall * ops.exp(self._log_peak + excess * rate + log_exprel(excess * fall))
+        value = offset * (2 * self.cdf(x) - 1) + self.scale * spread
+        return ops.where(df > 0.5, value, INF)
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -11,15 +11,17 @@ import chainer
 import chainer.functions as F
 import numpy as np
 from chainer import Variable
+from chainer.backends import cuda
 
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, at_index, first_index
 from chainprob._batch_view import indexable
 from chainprob._cache import CACHE, reachable
-from chainprob._distribution import Distribution, draw, require_distribution
+from chainprob._distribution import Distribution, draw, instead, require_distribution
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._core import digits
+from chainprob.distributions._entrywise import entries, is_entrywise
 from chainprob.distributions._foreign import Adopted
 from chainprob.distributions._laws import methods
 from chainprob.distributions._laws.law import Context, Law
@@ -28,6 +30,7 @@ from chainprob.distributions._laws.mapped import Mapped, MappedDensity
 from chainprob.distributions._laws.quantiles import icdf
 from chainprob.distributions._pushforward import Pushforward
 from chainprob.distributions.delta import Delta
+from chainprob.distributions.independent import Independent
 from chainprob.functions import as_dtype, node_for
 from chainprob.kernels import INF, Expr, Shape, cached_attribute, formula
 from chainprob.transforms import (
@@ -60,6 +63,8 @@ def _broadcast(value: Variable, shape: Shape) -> Variable:
 def _tail(name: str) -> Any:
     def method(self: TransformedDistribution, x: ArrayLike) -> Variable:
         pushforward, y = self._read_data(x, name)
+        if self._event_shape:
+            return getattr(self._by_entry(name, y), name)(y)
         if self._has_atoms:
             with self._law_for(pushforward, y) as law:
                 return methods.tail(law, name, y, pushforward.place.dtype)
@@ -75,9 +80,10 @@ class TransformedDistribution(Distribution):
 
     .. math:: p(y) = p_\text{base}(f^{-1}(y)) \left|\det \frac{\partial f^{-1}}{\partial y}\right|
 
-    A discrete base has no such factor. The cdf, its tails and ``icdf`` need a monotone map of
-    scalars; the moments and the entropy need an affine map. ``sample_and_log_prob`` takes no
-    inverse, so it is exact even where the map saturates.
+    A discrete base has no such factor. The cdf, its tails, ``icdf`` and ``crps`` need a monotone
+    map of scalars, or of independent entries as in :class:`Independent`; any bijection of event
+    shape (1,) is one. The moments and the entropy need an affine map. ``sample_and_log_prob``
+    takes no inverse, so it is exact even where the map saturates.
 
     Args:
         base: Any Chainer or chainprob distribution. Its events must have at least the rank that
@@ -265,7 +271,42 @@ class TransformedDistribution(Distribution):
     survival_function = _tail("survival_function")
     log_survival_function = _tail("log_survival_function")
 
+    @property
+    def _has_quantiles(self) -> bool:
+        return self._event_shape == tuple(self._base.event_shape) and is_entrywise(
+            self._base, self.transforms
+        )
+
+    def _by_entry(self, method: str, data: ArrayLike = None) -> Independent:
+        """The same distribution, built from one of scalars."""
+        if not self._has_quantiles:
+            raise NotImplementedError(
+                f"{type(self).__name__} has {method} only for scalars, or independent entries, "
+                f"under transforms that have a sign, not for event shape {self._event_shape} "
+                f"under {list(self.transforms)}: {instead(self, method)}"
+            )
+        now = self._now(data if isinstance(data, Variable) else None)
+        d = TransformedDistribution(
+            *entries(now.base, self.transforms, now.place), validate_args=False
+        )
+        return Independent(d.expand(self._batch_shape + self._event_shape), len(self._event_shape))
+
+    def log_interval_prob(self, low: ArrayLike, high: ArrayLike) -> Variable:
+        if not self._event_shape:
+            return super().log_interval_prob(low, high)
+        for bound in low, high:
+            self._read_data(bound, "log_interval_prob")
+        return self._by_entry("log_interval_prob").log_interval_prob(low, high)
+
+    def crps(self, x: ArrayLike) -> Variable:
+        if not self._event_shape:
+            return super().crps(x)
+        self._read_data(x, "crps")  # only for its checks: the score keeps the data's digits
+        return self._by_entry("crps", x).crps(x)
+
     def icdf(self, x: ArrayLike) -> Variable:
+        if self._event_shape:
+            return self._by_entry("icdf", x).icdf(x)
         pushforward, q = self._read_data(x, "icdf")
         if self._has_atoms:
             with self._law_for(pushforward) as law:
@@ -327,14 +368,17 @@ class TransformedDistribution(Distribution):
         if not self._chain._is_affine:
             raise NotImplementedError(
                 f"{type(self).__name__} has a {name} only under affine transforms, not under "
-                f"{list(self.transforms)}: estimate it from samples"
+                f"{list(self.transforms)}: {instead(self, name.split()[-1])}"
             )
         return self._now()
 
     def _moment(self, name: str, through: Any) -> Variable:
         pushforward = self._if_affine(name)
         if getattr(innermost(self._base), "is_circular", False):
-            raise NotImplementedError(f"{type(self).__name__} has no {name} for a circular base")
+            raise NotImplementedError(
+                f"{type(self).__name__} has no {name} for a circular base: "
+                "estimate it from sample(n)"
+            )
         value = through(pushforward.place.put(getattr(pushforward.base, name)))
         return _broadcast(value, self._batch_shape + self._event_shape)
 
@@ -457,7 +501,11 @@ def _same(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, Variable):
-        return a.array is b.array and not (a.requires_grad or b.requires_grad)
+        if a.requires_grad or b.requires_grad:
+            return False
+        # A detached copy holds equal constants in arrays of its own.
+        alike = a.xp is b.xp and a.shape == b.shape
+        return a.array is b.array or (alike and bool(cuda.to_cpu((a.array == b.array).all())))
     if isinstance(a, np.ndarray):
         return np.array_equal(a, b)
     if isinstance(a, Transform) and not isinstance(a, chainer.Link):

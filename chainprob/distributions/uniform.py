@@ -9,6 +9,7 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import INF, Expr, log1p_over_x, log_exprel, ops
 
 
@@ -88,6 +89,17 @@ class Uniform(Scalar):
 
     def _inside(self: Traced, x: Expr) -> Expr:
         return x if "high" in self.given else self._below_computed_top(x)
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        below, above = (x - self.low) / self.scale, (self.high - x) / self.scale
+        return self.scale * (below**3 + above**3) / 3
+
+    @crps.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        """Those of the polynomial, which unlike the cdf bends at the bounds too."""
+        by_x = ((x - self.low) - (self.high - x)) / self.scale
+        return {"x": by_x, "loc": -by_x}
 
     @fused_property
     def mean(self: Traced) -> Expr:

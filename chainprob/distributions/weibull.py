@@ -1,5 +1,7 @@
 """The Weibull distribution."""
 
+import math
+
 from chainprob import constraints
 from chainprob._arrays import ArrayLike
 from chainprob._kl import register_kl
@@ -8,7 +10,16 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
-from chainprob.kernels import EULER, Expr, in_float64, log_cdf_from_hazard, ops, precise_log_ratio
+from chainprob.distributions._core.ranked import fused_crps
+from chainprob.kernels import (
+    EULER,
+    Expr,
+    in_float64,
+    log_cdf_from_hazard,
+    log_gamma_cdf,
+    ops,
+    precise_log_ratio,
+)
 
 
 class Weibull(Scalar):
@@ -63,6 +74,13 @@ class Weibull(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return ops.exp(ops.log(-ops.log1p(-x)) / self.k) * self.scale
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        t = 1 / in_float64(self.k)
+        log_mean = ops.log(self.scale) + ops.lgamma(1 + t)
+        reached = ops.where(x == 0, 0, ops.exp(log_mean + log_gamma_cdf(t, self._log_hazard(x))))
+        return (x - reached) + (ops.exp(log_mean - math.log(2) * t) - reached)
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -15,6 +15,7 @@ from chainer.backends import cuda
 from chainprob import _arrays
 from chainprob._distribution import draw, on_own_device, require_distribution
 from chainprob.testing import _fit
+from chainprob.testing._derived import check_derived
 from chainprob.testing._gradients import check_grads
 from chainprob.testing._options import check_order
 from chainprob.testing._parametrise import DATA, parametrise
@@ -32,11 +33,12 @@ def check_distribution(
     """Check that a distribution's methods agree with one another.
 
     It covers shapes, gradients, normalisation, and samples against the stated mean, variance,
-    density and cdf. Methods that raise ``NotImplementedError`` are left out. Use a small batch,
-    with parameters inside their domains rather than on an edge. The checks run on a float64 copy,
-    so ``dist`` and the global random state do not change. Where a value keeps recurring among the
-    samples, ``log_prob`` is read as a mass. A parameter that moves such a value, as a bound of
-    ``Censored`` does, is held fixed for each method that then has no derivative.
+    median, density and cdf. A ``crps`` of the class's own is compared with the cdf's. Methods that
+    raise ``NotImplementedError`` are left out. Use a small batch, with parameters inside their
+    domains rather than on an edge. The checks run on a float64 copy, so ``dist`` and the global
+    random state do not change. Where a value keeps recurring among the samples, ``log_prob`` is
+    read as a mass. A parameter that moves such a value, as a bound of ``Censored`` does, is held
+    fixed for each method that then has no derivative.
 
     Args:
         dist: Any chainprob or Chainer distribution.
@@ -67,6 +69,8 @@ def check_distribution(
                 _check_samples(wide, x, seed)
             _check_gradients(leaves, rebuild, x, order)
             _check_pathwise(leaves, rebuild, samples, rng)
+            with chainer.force_backprop_mode():
+                check_derived(rebuild(leaves), leaves, x)
     except AssertionError as error:
         raise AssertionError(f"{type(dist).__name__}: {error}") from None
 

@@ -1,5 +1,7 @@
 """The base of the families that are a scaled Gamma draw."""
 
+import math
+
 from chainer import Variable
 
 from chainprob import constraints
@@ -8,8 +10,10 @@ from chainprob._random import Noise
 from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.functions import log_of_draw
 from chainprob.kernels import (
+    INF,
     Expr,
     Shape,
     digamma_excess,
@@ -18,6 +22,7 @@ from chainprob.kernels import (
     in_float64,
     log_gamma_cdf,
     log_gamma_density,
+    log_gamma_kernel,
     log_gamma_quantile,
     log_gamma_sf,
     ops,
@@ -84,6 +89,15 @@ class GammaBase(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return self._scale * ops.exp(log_gamma_quantile(self._shape, x, 1 - x))
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        k, scale = in_float64(self._shape), self._scale
+        y, log_y = x / scale, ops.log_ratio(x, scale)
+        kernel = ops.where((x == 0) | (y == INF), 0, ops.exp(log_gamma_kernel(k, y, log_y)))
+        half_gap = ops.exp(ops.lgamma_difference(k, 0.5)) / math.sqrt(math.pi)
+        lean = ops.where(x == 0, -1, 2 * ops.exp(log_gamma_cdf(k, log_y)) - 1)
+        return (x - k * scale) * lean + scale * (2 * kernel - half_gap)
 
     @fused_property
     def mean(self: Traced) -> Expr:

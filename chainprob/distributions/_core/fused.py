@@ -143,6 +143,11 @@ class _Traceable:
         """
         self._partials = function
 
+    @property
+    def _rules(self) -> tuple[edges.Rule | None, Callable[..., Any] | None]:
+        """What it gives outside the support, and at a scale of 0."""
+        return edges.RULES.get(self.name), edges.AT_ZERO_SCALE.get(self.name)
+
     def traced(self, family: Family) -> _Trace:
         if family not in self._traces:
             self._traces[family] = self._trace(family)
@@ -161,7 +166,7 @@ class _Traceable:
         if self._partials is not None:
             slopes = bind(self._partials)
             inner.partials(lambda *args: _in_order(slopes(*args), family, self.arguments))
-        rule, guards = edges.RULES.get(self.name), _guards(family)
+        (rule, at_zero), guards = self._rules, _guards(family)
         if not self.name.startswith("_"):
             guards |= dict.fromkeys(self.arguments, constraints.extended_real)
         guarded = functools.partial(make, domain=guards, relations=_relations(family))
@@ -171,11 +176,10 @@ class _Traceable:
             d = _Symbols(family, args[:count])
             vars(d)["_inside"] = lambda x: x  # a draw has to stay where the mass is
             usual = d._at_zero_scale(self.name, self.function(d, *args[count:]), *args[count:])
-            at_zero = edges.AT_ZERO_SCALE.get(self.name)
             return at_zero(usual, d._limit_point, *args[count:]) if at_zero else usual
 
         def finished(usual: Callable[..., Any]) -> Formula:
-            known = self.name in edges.AT_ZERO_SCALE or not self.arguments
+            known = at_zero is not None or not self.arguments
             return _or_limit(guarded(usual), usual, limit, _zero_scales(family) if known else {})
 
         if rule is None:
@@ -185,7 +189,7 @@ class _Traceable:
             return rule(functools.partial(inner, *d._values), d, x)
 
         discrete = _Symbols(family, placeholders(count)).domain.discrete
-        counts += self.arguments * (discrete and self.name != "icdf")
+        counts += self.arguments * (discrete and self.name not in ("icdf", "crps"))
         return _Trace(finished(bind(with_edges)), counts, discrete and self.name != "log_prob")
 
     def evaluate(

@@ -180,6 +180,10 @@ class Law:
         """An array of atoms, as a function of the parameters."""
         return self.base.tracked(atom)
 
+    def breaks(self) -> list[Variable]:
+        """Where the cdf may not be smooth, as functions of the parameters. Counts are left out."""
+        return list(map(self.variable, self.ends())) if self.base is None else self.base.breaks()
+
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
         """The integral from ``a`` up to ``b``."""
         return self.base.expect(integrand, a, b)

@@ -111,6 +111,9 @@ class _Leaf(Law):
     def tracked(self, atom: Any) -> Variable:
         return self.variable(atom)
 
+    def breaks(self) -> list[Variable]:
+        return list(map(self.variable, bounds_of(self.part.domain)))
+
     def inverse(self, q: Variable) -> Variable | None:
         try:
             return self.part.icdf(q)
@@ -167,6 +170,18 @@ class Density(_Leaf):
             return self.part.mode if self.domain is constraints.real else None
         except NotImplementedError:
             return None
+
+    def breaks(self) -> list[Variable]:
+        """A domain holds bare arrays, but the quantiles at its ends move with the parameters."""
+        found = list(map(self.variable, self.ends()))
+        for side, end in enumerate(found):
+            is_finite = abs(end.array) < INF
+            if isinstance(bounds_of(self.domain)[side], int | float) or surely(~is_finite):
+                continue
+            # An infinite end has an infinite slope, which would make second derivatives NaN.
+            own = self.inverse(self.variable(self.xp.where(is_finite, float(side), 0.5)))
+            found[side] = end if own is None else self.moved(own, end.array)
+        return found
 
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
         return integral(self, integrand, a, b)
@@ -237,6 +252,9 @@ class _Point(_Leaf):
 
     def tracked(self, atom: Any) -> Variable:
         return self.part.value
+
+    def breaks(self) -> list[Variable]:
+        return [self.part.value]
 
     def score(self, x: Variable) -> Score:
         return super().score(self.snapped(x))

@@ -10,6 +10,7 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
+from chainprob._arrays import surely
 from chainprob.constraints import Interval
 from chainprob.distributions._laws.law import (
     Context,
@@ -163,6 +164,21 @@ class Mapped(Law):
         x = self.xp.where(abs(x) < INF, x, self.base.ends()[0])
         return self.moved(self.forward(self.base.tracked(x)), atom)
 
+    def breaks(self) -> list[Variable]:
+        found = list(map(self.variable, self.ends()))
+        for x in self.base.breaks():
+            if not surely(abs(x.array) == INF):
+                # The image of an end is the other way of naming it, and moves with the parameters.
+                y = self._image(self.array(x))
+                safe = self.either((abs(x.array) < INF) & (abs(y) < INF), x, self._inner_point())
+                found.append(self.moved(self.forward(safe), self.xp.where(y == y, y, INF)))
+        return found
+
+    def _inner_point(self) -> Any:
+        low, high = self.base.ends()
+        middle = self.xp.minimum(self.xp.maximum(low + 1, 0), high - 1)
+        return self.xp.where(high - low < INF, (low + high) / 2, middle)
+
     def can_give(self, y: Any) -> Any:
         x = self._source(self.variable(y))[0].array
         return self.of.supports[0].holds(x) & (abs(x) < INF)
@@ -243,6 +259,9 @@ class MappedDensity(Density):
 
     def guess(self, level: Level) -> Any:
         return self.mapped.guess(level)
+
+    def breaks(self) -> list[Variable]:
+        return self.mapped.breaks()
 
     def inverse(self, q: Variable) -> Variable | None:
         return super().inverse(q) if self.is_plain else None

@@ -11,13 +11,16 @@ import numpy as np
 from chainer import Variable
 from chainer.backends import cuda
 
-from chainprob import _arrays
+from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
+from chainprob._distribution import instead, needed_for
+from chainprob._tracing import local
 from chainprob.distributions._foreign import first_array
 from chainprob.distributions._laws.law import Context, Cut, Law
 from chainprob.distributions._laws.leaves import law_of
+from chainprob.distributions._laws.ranked import ranked_score
 from chainprob.distributions._pushforward import beside
-from chainprob.functions import as_dtype, kept_where
+from chainprob.functions import as_dtype, kept_where, node_for
 from chainprob.kernels import FLOAT64, INF, Expr, formula, ops
 from chainprob.transforms import Place
 
@@ -65,9 +68,10 @@ def is_atom(d: Any, x: Variable) -> Any:
         return law_of(d, context).score(x).is_mass
 
 
-def log_interval_prob(d: Any, low: ArrayLike, high: ArrayLike) -> Variable:
-    owner = f"{type(d).__name__}.log_interval_prob"
-    given = {k: _arrays.read(v, f"{owner}: {k}") for k, v in (("low", low), ("high", high))}
+def _placed(d: Any, method: str, **data: ArrayLike) -> tuple[Any, Place, list[Variable]]:
+    """Any distribution beside float64 data, with the dtype and device of the result."""
+    owner = f"{type(d).__name__}.{method}"
+    given = {name: _arrays.read(value, f"{owner}: {name}") for name, value in data.items()}
     shapes = {name: value.shape for name, value in given.items()}
     _arrays.broadcast_shape(owner, shapes | {"batch shape": tuple(d.batch_shape)})
     held, like = getattr(d, "_parameters", None), first_array(d)
@@ -76,8 +80,52 @@ def log_interval_prob(d: Any, low: ArrayLike, high: ArrayLike) -> Variable:
     placed = given if like is None else {"it": like, **given}
     device = _arrays.common_device(owner, placed) or _arrays.CPU
     dtype = held.dtype if held else chainer.get_dtype() if like is None else like.dtype
-    d = beside(d, Place(dtype, device))
-    bounds = [_arrays.as_float(value, FLOAT64, device) for value in given.values()]
-    with context_of(dtype, device, *bounds) as context:
+    place = Place(dtype, device)
+    return beside(d, place), place, [_arrays.as_float(v, FLOAT64, device) for v in given.values()]
+
+
+def log_interval_prob(d: Any, low: ArrayLike, high: ArrayLike) -> Variable:
+    d, place, bounds = _placed(d, "log_interval_prob", low=low, high=high)
+    with context_of(*place, *bounds) as context:
         law = law_of(d, context.wide)
-        return finished(law, law.between(*(Cut(shown(law, x)) for x in bounds)), dtype)
+        return finished(law, law.between(*(Cut(shown(law, x)) for x in bounds)), place.dtype)
+
+
+def crps(d: Any, x: ArrayLike) -> Variable:
+    if d.event_shape:
+        raise NotImplementedError(
+            f"{type(d).__name__} has no crps, which scores scalars, for event shape "
+            f"{tuple(d.event_shape)}: {instead(d, 'crps')}"
+        )
+    d, place, (x,) = _placed(d, "crps", x=x)
+    with context_of(*place) as context, needed_for(d, "crps"):
+        law = law_of(d, context.wide)
+        return finished(law, ranked_score(law, as_dtype(shown(law, x), FLOAT64)), place.dtype)
+
+
+def central_levels(d: Any, level: ArrayLike) -> list[Any]:
+    """The two levels of ``interval``, in float64. Plain numbers stay fit for any device."""
+    owner = f"{type(d).__name__}.interval: level"
+    given = _arrays.read(level, owner)
+    is_plain = isinstance(given, _arrays.Literal)
+    share = _arrays.as_float(given, FLOAT64, _arrays.CPU)
+    if _arrays.should_validate(None, share.xp is np):
+        with _arrays.quietly_on(share.array):
+            index = _arrays.first_index((share.array < 0) | (share.array > 1))
+        if index is not None:
+            raise ValueError(
+                f"{owner} must be in [0, 1], such as 0.95, but is "
+                f"{cuda.to_cpu(share.array)[index]:g}{_arrays.at_index(index)}"
+            )
+    levels = [node_for(rule).over([share], dtype=FLOAT64) for rule in (_lower_level, _upper_level)]
+    return [q.array.tolist() for q in levels] if is_plain and not local.tape else levels
+
+
+@formula(level=constraints.unit_interval)
+def _lower_level(level: Expr) -> Expr:
+    return 0.5 * (1 - level)
+
+
+@formula(level=constraints.unit_interval)
+def _upper_level(level: Expr) -> Expr:
+    return 0.5 * (1 + level)

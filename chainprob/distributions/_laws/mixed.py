@@ -105,6 +105,12 @@ class Mixed(Law):
         places = self._each(lambda law: law.tracked(law.snapped(x).array))
         return self.moved(sum_last(self.run(ops.weighted, shares, places), 1), atom)
 
+    def breaks(self) -> list[Variable]:
+        found = [x for law in self.laws for x in law.breaks()]
+        if not self.is_stacked:
+            return found
+        return [each for x in found for each in (F.separate(x, x.ndim - 1) if x.ndim else [x])]
+
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
         a, b = (cut and self._lifted_cut(cut) for cut in (a, b))
         function, log_scale, shape, name = integrand

@@ -120,6 +120,9 @@ class Restricted(Law):
             high = xp.where((last.atom == high) | (high == INF), high, last.below)
         return xp.maximum(low, least), xp.minimum(high, most)
 
+    def breaks(self) -> list[Variable]:
+        return [*self.base.breaks(), *self.bounds]
+
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
         return self.base.expect(self.divided(integrand, self.log_mass()), *self.inner(a, b))
 

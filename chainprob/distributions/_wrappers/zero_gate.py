@@ -219,6 +219,9 @@ class Gated(Law):
         low, high = self.base.ends()
         return self.xp.minimum(low, 0), self.xp.maximum(high, 0)
 
+    def breaks(self) -> list[Variable]:
+        return [*self.base.breaks(), self.zero]
+
     def guess(self, level: Level) -> Any:
         return self.base.guess(level)
 
@@ -237,7 +240,10 @@ class Gated(Law):
             operands = base.moment(name), self.base_at_zero(), self.score(self.zero).value
             return self.through(_gated_entropy, log_kept, *operands)
         if self.turn is not None:
-            raise NotImplementedError(f"a {type(self.part).__name__} of angles has no {name}")
+            raise NotImplementedError(
+                f"a {type(self.part).__name__} of angles has no {name}: "
+                "average the sine and cosine of sample(n)"
+            )
         if name == "mean":
             return self.through(_gated_mean, log_kept, base.moment(name))
         return self.through(_gated_variance, log_kept, base.moment("mean"), base.moment(name))
