@@ -100,6 +100,7 @@ class _Binned(Law):
     def __init__(self, d: Discretized, context: Context) -> None:
         super().__init__(d, context, law_of(d._part("base"), context.wide))
         self.has_atoms, self.has_density, self.is_smooth = True, False, True
+        self.moves_together = True
         self.is_exact, self.turn, self.grid = False, None, d._grid(context.coarse)
 
     def _edge(self, x: Variable, after: Any) -> Cut:

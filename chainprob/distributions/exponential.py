@@ -63,6 +63,12 @@ class Exponential(Scalar):
     def crps(self: Traced, x: Expr) -> Expr:
         return x + (2 * ops.exp(-self.lam * x) - 1.5) / self.lam
 
+    @crps.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        above = ops.exp(-self.lam * x)
+        by_scale = 2 * ops.weighted(above, 1 + self.lam * x) - 1.5
+        return {"x": 1 - 2 * above, "lam": -by_scale / self.lam / self.lam}
+
     @fused_property
     def mean(self: Traced) -> Expr:
         return 1 / self.lam

@@ -95,6 +95,7 @@ CLOSED = {
     "GeneralizedPareto": (D.GeneralizedPareto, (0.125, 2, 1), stats.genpareto(1, 0.125, 2)),
     "bounded": (D.GeneralizedPareto, (0.125, 1, -0.5), stats.genpareto(-0.5, 0.125)),
     "Bernoulli": (D.Bernoulli, (0.25,), stats.bernoulli(0.25)),
+    "Poisson": (D.Poisson, (2.5,), stats.poisson(2.5)),
     "Delta": (D.Delta, (2,), stats.randint(2, 3)),
 }
 
@@ -132,6 +133,16 @@ def test_closed_forms_have_the_gradients_of_the_integral(name):
     for pair in zip(found, slopes(by_quadrature(make(*leaves), x), *leaves), strict=False):
         assert_allclose(*pair, 1e-5, 1e-7)
     check_grads(lambda x, *v: make(*v).crps(x), X[1:6] + 0.01, *map(float, values), order=2)
+
+
+@on_numpy
+@closed_forms("Gamma", "Cauchy", "Poisson")
+def test_quadrature_agrees_at_and_just_beside_each_of_its_edges(name):
+    make, values, _ = CLOSED[name]
+    d = make(*values)
+    marks = host(d.icdf([1e-9, 0.25, 0.5, 0.75, 1 - 1e-9]))
+    x = marks + np.array([0, *np.outer([-1, 1], [1e-30, 1e-15, 1e-7, 1e-2]).flat])[:, None]
+    assert_allclose(host(by_quadrature(d, x)), host(d.crps(x)), 1e-9)
 
 
 @on_numpy
@@ -184,7 +195,7 @@ def test_tails_so_heavy_that_the_mean_is_no_guide(d, x, tail, cuts):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda a: D.StudentT(a),
+        D.StudentT,
         lambda a: D.Pareto(1, a),
         lambda a: D.GeneralizedPareto(0, 1, 1 / a),
         lambda a: D.InverseGamma(a, 1),
@@ -224,7 +235,9 @@ def test_every_family_agrees_with_its_own_cdf(family):
 @pytest.mark.parametrize(
     ("make", "frozen"),
     [
-        (lambda: D.Poisson(3), stats.poisson(3)),
+        (lambda: D.Truncated(D.Poisson(3)), stats.poisson(3)),
+        (lambda: D.Truncated(D.Poisson(1e7)), stats.poisson(1e7)),
+        (lambda: D.Poisson(1e-9), stats.poisson(1e-9)),
         (lambda: D.Poisson(1e7), stats.poisson(1e7)),
         (lambda: D.Binomial(40, 0.99), stats.binom(40, 0.99)),
         (lambda: D.NegativeBinomial(0.5, 1e-3), stats.nbinom(0.5, 1e-3)),
@@ -394,7 +407,7 @@ def test_only_the_result_is_rounded():
         expected = expected_of(stats.norm(0, 0.01), [0.02])[0]
         for score in d.crps(x), D.Truncated(d, 0).crps(x):
             assert (score.dtype, score.item()) == ("f", pytest.approx(expected, rel=1e-6))
-    assert D.Poisson(np.float16([3])).crps([2]).dtype == np.float16
+    assert D.Binomial(3, np.float16([0.5])).crps([2]).dtype == np.float16
 
 
 class Lomax(chainprob.Distribution):

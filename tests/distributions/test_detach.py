@@ -79,7 +79,7 @@ def on_parameter(make):
 MODELS = {
     "link": lambda: linear_model(lambda link: link),
     "method": lambda: linear_model(lambda link: link.forward),
-    "closure": lambda: linear_model(lambda link: lambda x: link(x)),
+    "closure": lambda: linear_model(lambda link: lambda x: -link(x)),
     "partial": lambda: linear_model(lambda link: functools.partial(link, n_batch_axes=1)),
     "object": lambda: linear_model(Box),
     "sequential": lambda: linear_model(lambda link: chainer.Sequential(link, lambda x: 2 * x)),

@@ -97,7 +97,9 @@ class GammaBase(Scalar):
         kernel = ops.where((x == 0) | (y == INF), 0, ops.exp(log_gamma_kernel(k, y, log_y)))
         half_gap = ops.exp(ops.lgamma_difference(k, 0.5)) / math.sqrt(math.pi)
         lean = ops.where(x == 0, -1, 2 * ops.exp(log_gamma_cdf(k, log_y)) - 1)
-        return (x - k * scale) * lean + scale * (2 * kernel - half_gap)
+        usual = (x - k * scale) * lean + scale * (2 * kernel - half_gap)
+        series = math.log(4) - k * (math.pi**2 / 6 + 0.5 * math.log(4) ** 2)
+        return ops.where((x == 0) & (k < 1e-5), k * scale * k * series, usual)
 
     @fused_property
     def mean(self: Traced) -> Expr:

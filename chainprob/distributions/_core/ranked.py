@@ -40,5 +40,5 @@ class fused_crps(fused):
         super().__init__(function)
         self.partials(_slopes)
 
-    def __call__(self, d: Any, x: ArrayLike) -> Variable:  # type: ignore[override]
+    def __call__(self, d: Any, x: ArrayLike) -> Variable:
         return self.at(d, x)

@@ -143,6 +143,8 @@ class Law:
     """False if rounding can leave a number beside the atom that it stands for."""
     is_smooth = True
     """False if the density can jump between the ends."""
+    moves_together = False
+    """Whether evenly spaced atoms, apart from :meth:`breaks`, stay so as the parameters change."""
     eps = float(np.finfo(FLOAT64).eps)
     """The precision of the innermost distributions."""
     kept: Any = None
@@ -158,7 +160,7 @@ class Law:
         if base is not None:
             self.has_atoms, self.has_density = base.has_atoms, base.has_density
             self.is_exact, self.is_smooth, self.eps = base.is_exact, base.is_smooth, base.eps
-            self.kept, self.turn = base.kept, base.turn
+            self.kept, self.turn, self.moves_together = base.kept, base.turn, base.moves_together
 
     def score(self, x: Variable) -> Score:
         """The log mass at an atom, and the log density elsewhere."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
@@ -95,6 +96,8 @@ def _log_by_quadrature(
 class _Leaf(Law):
     """Asks a distribution's public methods."""
 
+    moves_together = True
+
     def __init__(self, part: Any, context: Context, domain: constraints.Constraint) -> None:
         super().__init__(part._widened() if context.dtype == FLOAT64 else part, context)
         self.domain = domain
@@ -181,6 +184,8 @@ class Density(_Leaf):
             # An infinite end has an infinite slope, which would make second derivatives NaN.
             own = self.inverse(self.variable(self.xp.where(is_finite, float(side), 0.5)))
             found[side] = end if own is None else self.moved(own, end.array)
+        with contextlib.suppress(NotImplementedError), chainer.no_backprop_mode():
+            found.append(self.variable(self.array(self.part.mode)))  # the density may have a kink
         return found
 
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:

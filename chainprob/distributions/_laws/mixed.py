@@ -36,6 +36,7 @@ class Mixed(Law):
         self.has_atoms = any(law.has_atoms for law in laws)
         self.has_density = any(law.has_density for law in laws)
         self.is_exact, self.eps = all(law.is_exact for law in laws), max(law.eps for law in laws)
+        self.moves_together = all(law.moves_together for law in laws)
         densities = [law for law in laws if law.has_density]
         self.is_smooth = len(densities) * (1 + self.is_stacked) < 2 and all(
             law.is_smooth for law in laws

@@ -24,7 +24,7 @@ Tails = Callable[[Cut], Pair]
 """Gives the logarithms of the two functions whose squares are integrated."""
 
 _NODES = 10
-_MOST_ROUNDS, _MOST_PANELS, _MOST_IN_ALL = 200, 2**8, 2**15
+_MOST_ROUNDS, _MOST_PANELS, _MOST_IN_ALL = 200, 2**8, 2**20
 _MANY, _DENSE = 2.0**16, 2.0**33
 """With the second number of steps in a panel, a staircase is as good as a ramp."""
 
@@ -37,6 +37,8 @@ def _rule(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 _GAUSS = _rule(legendre.leggauss(_NODES)[0])
 # With nodes at the ends, a monotone function can hide no step from the rule.
 _LOBATTO = _rule(np.array([-1, *legendre.Legendre.basis(_NODES - 1).deriv().roots().real, 1]))
+_HIGHEST = np.linalg.inv(legendre.legvander(2 * _LOBATTO[0] - 1, _NODES - 1))[-2:]
+"""These give the last coefficients of the polynomial through its nodes."""
 
 
 @functools.cache
@@ -54,6 +56,11 @@ def _log_growth(a: Expr, b: Expr, centre: Expr) -> tuple[Expr, Expr]:
     """A panel far longer than its distance from the centre is spanned geometrically."""
     growth = ops.log((b - centre) / (a - centre))
     return (abs(growth) > 0.5) & (abs(growth) < INF), growth
+
+
+@formula
+def _centre_if_long(a: Expr, b: Expr, centre: Expr) -> Expr:
+    return ops.where(_log_growth(a, b, centre)[0], centre, NAN)
 
 
 @formula
@@ -87,40 +94,51 @@ class Panels:
         below, above = (F.sum(self.law.run(weighted_square, t, weight), 0) for t in self.tails(cut))
         return below, above
 
+    def inside(self, a: Variable, b: Variable) -> Panels:
+        """For parts of these panels. One that ends near the centre is no reason for a new rule."""
+        centre = self.law.run(_centre_if_long, a.array, b.array, self.centre).array
+        return type(self)(self.law, self.tails, centre)
+
     def integrals(self, a: Variable, b: Variable) -> Pair:
         share, weight = (self.column(v, max(a.ndim, b.ndim)) for v in _GAUSS)
         operands = share, a, b, self.centre
         cut = Cut(self.law.run(_node, *operands))
         return self._sums(cut, self.law.run(_weight, weight, *operands))
 
-    def _trial(self, a: Any, b: Any) -> tuple[Any, Any]:
-        """Both integrals along a new first axis, and a bound on what halving cannot reveal."""
-        share, weight = (self.column(v, a.ndim) for v in _LOBATTO)
+    def _trial(self, a: Any, b: Any) -> tuple[Any, Any, Any]:
+        """Both integrals along a new first axis, and the least and most that their error can be."""
+        xp, (share, weight) = self.xp, (self.column(v, a.ndim) for v in _LOBATTO)
         operands = share, a, b, self.centre
         x = self.law.run(_node, *operands).array
         # Just short of the end, for a cdf that jumps where no atom is declared.
-        x = self.xp.maximum(self.xp.minimum(x, b - (2e-16 * abs(b) + 1e-300)), a)
-        cut = Cut(self.law.variable(x), share < 0.5 if self.law.has_atoms else True)
-        sums = self._sums(cut, self.law.run(_weight, weight, *operands))
-        return self.xp.stack([value.array for value in sums]), 0
+        x = xp.maximum(xp.minimum(x, b - (2e-16 * abs(b) + 1e-300)), a)
+        tails = self.tails(Cut(self.law.variable(x), share < 0.5 if self.law.has_atoms else True))
+        stretch = self.law.run(_weight, 1, *operands)
+        values = xp.stack([self.law.run(weighted_square, tail, stretch).array for tail in tails])
+        roughness = sum(abs((self.column(row, a.ndim) * values).sum(axis=1)) for row in _HIGHEST)
+        return (weight * values).sum(axis=1), 0, roughness
 
     def _middle(self, a: Any, b: Any) -> Any:
         return self.law.run(_node, 0.5, a, b, self.centre).array
+
+    def _most_panels(self, size: int) -> int:
+        """Rounding in a cdf could otherwise keep every panel unsettled."""
+        return max(_MOST_PANELS, min(_MOST_IN_ALL // size, 16 * _MOST_PANELS))
 
     def refined(self, edges: Any, tolerance: float, noise: float) -> tuple[Any, Any]:
         """More edges, and where they leave an error that would show."""
         xp, size = self.xp, max(edges[0].size, 1)
         with chainer.no_backprop_mode():
             a, b = edges[:-1], edges[1:]
-            sums = self._trial(a, b)[0]
-            errors = xp.stack([xp.where(b > a, INF, 0)] * 2)
+            sums, _, bound = self._trial(a, b)
+            errors = xp.where(b > a, bound + 0 * sums, 0)
             for _ in range(_MOST_ROUNDS):
                 # The least score is about this, and a far panel counts only for far data.
                 least = sums.min(axis=0).sum(axis=0)
                 allowed = tolerance * (least + sums) + noise * self._blur(a, b, sums)
                 excess = xp.where(errors > allowed, errors / allowed, 0).max(axis=0)
                 count = int(cuda.to_cpu((excess > 0).sum(axis=0)).max(initial=0))
-                if not count or len(a) + count > max(_MOST_PANELS, _MOST_IN_ALL // size):
+                if not count or len(a) + count > self._most_panels(size):
                     break
                 order = xp.argsort(-excess, axis=0)
                 a, b = (xp.take_along_axis(v, order, 0) for v in (a, b))
@@ -130,9 +148,11 @@ class Panels:
                     xp.concatenate([a[:count], middle]),
                     xp.concatenate([middle, b[:count]]),
                 )
-                halves, hidden = self._trial(left, right)
+                halves, hidden, bound = self._trial(left, right)
                 miss = abs(halves[:, :count] + halves[:, count:] - sums[:, :count]) / 2
-                miss = xp.where(right > left, xp.concatenate([miss, miss], 1) + hidden, 0)
+                miss = xp.where(
+                    right > left, xp.minimum(xp.concatenate([miss, miss], 1), bound) + hidden, 0
+                )
                 a, b = xp.concatenate([left, a[count:]]), xp.concatenate([right, b[count:]])
                 sums = xp.concatenate([halves, sums[:, count:]], 1)
                 errors = xp.concatenate([miss, errors[:, count:]], 1)
@@ -163,19 +183,24 @@ class Stairs(Panels):
         # An irrational share misses the slivers between atoms that differ only by rounding.
         step = self._step_at(a + (1.5 - 1.25**0.5) * width, a, b)[1]
         count = xp.fmin(xp.fmax(xp.floor(width / step + 0.5), 1), 2 * _DENSE)
-        index, share = self.column(range(_NODES), a.ndim), self.column(_LOBATTO[0], a.ndim)
+        eps = float(np.finfo(self.law.context.coarse).eps) if self.law.moves_together else 1e-15
+        # One node will do where a panel is sure to be halved.
+        fits = abs(count * step - width) <= count * (1e-6 * step + 4 * eps * (abs(a) + abs(b)))
+        count = xp.where((fits | (count > _MANY)) & self.law.moves_together, count, 1)
+        most = int(cuda.to_cpu(count).max(initial=1))
+        index, share = (self.column(v[:most], a.ndim) for v in (range(_NODES), _LOBATTO[0]))
         places = xp.floor(share * xp.maximum(count - _NODES, 0) + 0.5) + index
         shares = (xp.minimum(places, count - 1) + 0.5) / count
         x = a + shares * width
         middles, steps = self._step_at(x, a, b)
-        slack = 1e-6 * step + 4 * float(np.finfo(self.law.context.coarse).eps) * abs(x)
+        slack = 1e-6 * step + 4 * eps * abs(x)
         is_even = (abs(middles - x) + abs(steps - width / count) <= slack).all(axis=0)
         # With this many steps it no longer matters whether they are equal.
         longest = steps.max(axis=0)
-        is_fine, is_dense = longest * _MANY < width, longest * _DENSE < width
+        is_fine, is_dense = ((longest * n < width) & (count > _NODES) for n in (_MANY, _DENSE))
         x, shares = xp.where(is_fine, middles, x), xp.where(is_fine, (middles - a) / width, shares)
         weights = xp.where(index < count, 1 / count, 0)
-        if cuda.to_cpu((count > _NODES).any()):
+        if most > _NODES:
             weights = xp.where(count > _NODES, self._interpolating(shares, count), weights)
         return x, weights, is_dense, is_even | is_fine | (width == 0)
 
@@ -210,7 +235,7 @@ class Stairs(Panels):
     def integrals(self, a: Variable, b: Variable) -> Pair:
         return self._summed(a, b)[0]
 
-    def _trial(self, a: Any, b: Any) -> tuple[Any, Any]:
+    def _trial(self, a: Any, b: Any) -> tuple[Any, Any, Any]:
         xp, law = self.xp, self.law
         sums, is_trusted = self._summed(law.variable(a), law.variable(b))
         hidden = 0
@@ -220,7 +245,9 @@ class Stairs(Panels):
                 xp.exp(2 * i.array) - xp.exp(2 * j.array) for i, j in zip(first, last, strict=True)
             ]
             hidden = xp.where(is_trusted, 0, (b - a) * abs(xp.stack(rise)))
-        return xp.stack([value.array for value in sums]), hidden
+            if not law.moves_together:  # only an edge gets the gradient of its atom
+                hidden = xp.where(hidden > 0, INF, 0)
+        return xp.stack([value.array for value in sums]), hidden, INF
 
     def _middle(self, a: Any, b: Any) -> Any:
         """An atom inside the panel if there is one, and otherwise its start."""
@@ -228,6 +255,9 @@ class Stairs(Panels):
         below, above, _ = self.law.locate(x)
         x = xp.where((above > a) & (above < b), above, a)
         return xp.where((below > a) & (below < b), below, x)
+
+    def _most_panels(self, size: int) -> int:
+        return max(16 * _MOST_PANELS, _MOST_IN_ALL // size)
 
     def _blur(self, a: Any, b: Any, sums: Any) -> Any:
         return 0

@@ -94,7 +94,8 @@ def _around(panels: Panels, edges: Variable, x: Variable, flipped: Any = None) -
         widths = law.run(subtract, x, left), law.run(subtract, right, x)
         tails = law.tails(Cut(law.variable(xp.asarray(0.5 * left.array + 0.5 * right.array))))
         terms += [law.run(weighted_square, *pair) for pair in zip(tails, widths, strict=True)]
-    terms += [either(*panels.integrals(start, left)), either(*panels.integrals(right, stop)[::-1])]
+    parts = panels.inside(start, stop)
+    terms += [either(*parts.integrals(start, left)), either(*parts.integrals(right, stop)[::-1])]
     total = terms[0]
     for term in terms[1:]:
         total = law.run(add, total, term)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -72,8 +71,8 @@ def _settings(d: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in d._other_attributes().items()
-        if name not in _NOT_SETTINGS
-        and not isinstance(getattr(type(d), name, None), functools.cached_property)
+        # A cached_attribute leaves its value there too.
+        if name not in _NOT_SETTINGS and not hasattr(getattr(type(d), name, None), "attrname")
     }
 
 
@@ -121,7 +120,7 @@ class _Join:
         if not isinstance(axis, numbers.Integral) or isinstance(axis, bool):
             raise TypeError(f"{caller}: axis must be an int, not {axis!r}")
         ndim = len(self.batches[0]) + self.adds_axis
-        if not -ndim <= axis < ndim:
+        if not -ndim <= int(axis) < ndim:
             raise ValueError(
                 f"{caller}: axis {axis} is out of range for batch shape {self.batches[0]}"
                 + "; use stack to add an axis" * (not ndim)
