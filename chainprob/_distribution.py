@@ -248,8 +248,8 @@ class Distribution(chainer.Distribution):
 
         .. math:: \int_{-\infty}^x F(t)^2 \, dt + \int_x^\infty (1 - F(t))^2 \, dt
 
-        It has the units of ``x``. Over the entries of an :class:`~distributions.Independent` event
-        it is summed, as ``log_prob`` is.
+        It has the units of ``x``. Over the entries of an ``Independent`` event it is summed, as
+        ``log_prob`` is.
         """
         return _library().crps(self, x)
 

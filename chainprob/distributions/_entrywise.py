@@ -1,4 +1,4 @@
-"""A transformed distribution of vectors whose entries are independent, as one of scalars."""
+"""Restating a transformed distribution as scalars under maps that each have a sign."""
 
 from __future__ import annotations
 
@@ -10,21 +10,25 @@ import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob import transforms
+from chainprob import constraints, transforms
 from chainprob._arrays import ArrayLike, quietly_on
 from chainprob._batch_view import BatchView
+from chainprob._distribution import Distribution
 from chainprob.constraints import Interval
+from chainprob.distributions._laws.law import Context, Law, log_add
+from chainprob.distributions._laws.leaves import Density, law_of
 from chainprob.distributions.low_rank_multivariate_normal import LowRankMultivariateNormal
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.distributions.normal import Normal
-from chainprob.kernels import Shape
+from chainprob.functions import node_for
+from chainprob.kernels import Expr, Shape, formula
 from chainprob.transforms import Place, Transform, flattened, innermost, supports, transform_to
 
 _PROBES = (1, 30)
 
 
 class OneCoordinate(Transform):
-    """A bijection of vectors of length 1, as a map of scalars whose last axis has that length."""
+    """A bijection of scalars, or of vectors of length 1, as a map of scalars that has a sign."""
 
     def __init__(self, base: Transform, place: Place) -> None:
         self.base = base
@@ -47,7 +51,7 @@ class OneCoordinate(Transform):
     def _mapped(self, method: Any, value: ArrayLike) -> tuple[Variable, Variable]:
         value = chainer.as_variable(value)
         result, log_det = method(F.broadcast_to(value, self.forward_shape(value.shape)))
-        return result, log_det[..., None]
+        return result, log_det[..., None] if self.base._ranks[0] else log_det
 
     def forward_and_log_det(self, x: ArrayLike) -> tuple[Variable, Variable]:
         return self._mapped(self.base.forward_and_log_det, x)
@@ -56,12 +60,55 @@ class OneCoordinate(Transform):
         return self._mapped(self.base.inverse_and_log_det, y)
 
     def forward_shape(self, shape: Shape) -> Shape:
-        return self.base.forward_shape(shape or (1,))
+        return self.base.forward_shape(shape or (1,) * self.base._ranks[0])
 
     inverse_shape = forward_shape
 
     def __repr__(self) -> str:
         return repr(self.base)
+
+
+class Folded(Distribution):
+    """The size of a draw of ``signed``, with the tails that ``Abs`` alone does not give."""
+
+    domain = constraints.nonnegative
+
+    def __init__(self, signed: Any, sized: Any) -> None:
+        self.signed, self.sized = signed, sized
+
+    batch_shape: Any = property(lambda self: self.sized.batch_shape)
+    event_shape: Any = ()
+    _parameters = property(lambda self: self.sized._parameters)
+
+    def _widened(self) -> Folded:
+        return Folded(self.signed._widened(), self.sized._widened())
+
+    def sample_n(self, n: int, rng: Any = None) -> Variable:
+        return self.sized.sample_n(n, rng)
+
+    def log_prob(self, x: ArrayLike) -> Variable:
+        return self.sized.log_prob(x)
+
+    def log_cdf(self, x: ArrayLike) -> Variable:
+        return self.signed.log_interval_prob(-x, x)
+
+    def log_survival_function(self, x: ArrayLike) -> Variable:
+        tails = self.signed.log_cdf(-x), self.signed.log_survival_function(x)
+        return node_for(log_add).over(tails)
+
+    def _law(self, context: Context) -> Law:
+        return _FoldedLaw(self, context, self.domain)
+
+
+class _FoldedLaw(Density):
+    def breaks(self) -> list[Variable]:
+        inner = law_of(self.part.signed, self.context).breaks()
+        return [self.variable(0), *(self.run(_size, x) for x in inner)]
+
+
+@formula
+def _size(x: Expr) -> Expr:
+    return abs(x)
 
 
 def _unjoined(parts: Any) -> list[Transform]:

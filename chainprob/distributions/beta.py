@@ -64,7 +64,8 @@ class Beta(BetaBase):
         peak = ops.where(inside, 2 * ops.exp(kernel) * (a / (a + b) * b), 0)
         first, second, both = (ops.lgamma_difference(shape, 0.5) for shape in (a, b, a + b))
         half_gap = ops.exp(first + second - both) / math.sqrt(math.pi)
-        return (x - self.mean) * (2 * self.cdf(x) - 1) + (peak - half_gap) / (a + b)
+        offset = x * b - (1 - x) * a  # from the mean, which may round onto 1
+        return (offset * (2 * self.cdf(x) - 1) + peak - half_gap) / (a + b)
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,7 @@ from chainprob._distribution import Distribution, draw, instead, require_distrib
 from chainprob._kl import MissingKLError, kl_divergence, register_kl
 from chainprob.distributions._bases.scored_noise import keeps_methods
 from chainprob.distributions._core import digits
-from chainprob.distributions._entrywise import entries, is_entrywise
+from chainprob.distributions._entrywise import Folded, OneCoordinate, entries, is_entrywise
 from chainprob.distributions._foreign import Adopted
 from chainprob.distributions._laws import methods
 from chainprob.distributions._laws.law import Context, Law
@@ -34,6 +35,7 @@ from chainprob.distributions.independent import Independent
 from chainprob.functions import as_dtype, node_for
 from chainprob.kernels import INF, Expr, Shape, cached_attribute, formula
 from chainprob.transforms import (
+    Abs,
     Compose,
     ElementwiseTransform,
     Point,
@@ -291,6 +293,20 @@ class TransformedDistribution(Distribution):
         )
         return Independent(d.expand(self._batch_shape + self._event_shape), len(self._event_shape))
 
+    def _monotone(self) -> Any:
+        """The same distribution of scalars, with no fold among its maps and a sign for each."""
+        if self._chain.sign is not None or any(part._ranks != (0, 0) for part in self.transforms):
+            return self
+        now, make = self._now(), functools.partial(TransformedDistribution, validate_args=False)
+        d = make(now.base, [])
+        for part in self.transforms:
+            if isinstance(part, Abs) and not (now.discrete or d._has_atoms):
+                d = make(Folded(d, make(d, part)), [])
+            else:
+                is_unsigned = part.sign is None and part.bijective
+                d = make(d, OneCoordinate(part, now.place) if is_unsigned else part)
+        return d.expand(self._batch_shape)
+
     def log_interval_prob(self, low: ArrayLike, high: ArrayLike) -> Variable:
         if not self._event_shape:
             return super().log_interval_prob(low, high)
@@ -300,7 +316,7 @@ class TransformedDistribution(Distribution):
 
     def crps(self, x: ArrayLike) -> Variable:
         if not self._event_shape:
-            return super().crps(x)
+            return Distribution.crps(self._monotone(), x)
         self._read_data(x, "crps")  # only for its checks: the score keeps the data's digits
         return self._by_entry("crps", x).crps(x)
 

@@ -293,21 +293,26 @@ MOVING = {
     "shifted": lambda a, b: D.TransformedDistribution(D.Exponential(b), T.Affine(a, -b)),
     "scaled counts": lambda a, b: D.TransformedDistribution(D.Binomial(4, a), T.Affine(a, b)),
     "bins": lambda a, b: D.Discretized(D.Normal(a, 1), b),
+    "folded": lambda a, b: D.TransformedDistribution(D.Uniform(-a, b), T.Abs()),
+    "angles": D.VonMises,
     "squashed": lambda a, b: D.TanhNormal(a, b, -b, 2 * b),
 }
 
 
 @on_numpy
 @pytest.mark.parametrize(
-    ("name", "order"),
-    [
-        *((n, 1) for n in MOVING),
-        *(pytest.param(n, 2, marks=pytest.mark.exhaustive) for n in MOVING),
-    ],
+    "name", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n == "angles")) for n in MOVING]
 )
-def test_gradients_where_atoms_and_ends_move(name, order):
-    x = np.array([-7, -0.21, 0.77, 1.63, 9.1])
-    check_grads(lambda a, b, x: MOVING[name](a, b).crps(x), 0.4, 1.1, x, order=order)
+def test_two_derivatives_where_atoms_and_ends_move(name):
+    def along(step):
+        """The score and two derivatives, on a line through the parameters and the data."""
+        t = leaf(step, "d")
+        x = np.array([-7, -0.21, 0.77, 1.63, 9.1]) + t * np.array([1, -2, 0.5, 3, -1])
+        score = F.sum(MOVING[name](0.4 + t, 1.1 - 0.3 * t).crps(x))
+        (slope,) = chainer.grad([score], [t], enable_double_backprop=True)
+        return np.array([score.item(), slope.item(), 0 if step else slopes(slope, t)[0]])
+
+    assert_allclose(along(0)[1:], (along(1e-4) - along(-1e-4))[:2] / 2e-4, 1e-5, 1e-6)
 
 
 def check_stack(base, layers, value, dtype):
@@ -355,8 +360,36 @@ def test_many_stacks(base, layers, value, dtype):
     check_stack(base, layers, value, dtype)
 
 
+class Fall(T.Transform):
+    """A user's map, which does not say that it falls."""
+
+    def forward_and_log_det(self, x):
+        return 1 - 2 * x, 0 * x + np.log(2)
+
+    def inverse_and_log_det(self, y):
+        return (1 - y) / 2, 0 * y - np.log(2)
+
+
 @on_numpy
-@pytest.mark.parametrize("kappa", [0, 2, 400])
+@pytest.mark.parametrize(
+    ("maps", "frozen"),
+    [
+        ([T.Abs()], stats.foldnorm(0.5)),
+        ([T.Affine(0, 2), T.Abs(), T.Affine(1, 3)], stats.foldnorm(0.5, 1, 6)),
+        ([Fall()], stats.norm(0, 2)),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "rtol"), [("d", 1e-9), ("f", 2e-6)])
+def test_maps_that_fold_or_state_no_direction(maps, frozen, dtype, rtol):
+    score = D.TransformedDistribution(D.Normal(leaf(0.5, dtype), 1), maps).crps(X)
+    assert score.dtype == dtype
+    assert_allclose(host(score), expected_of(frozen, X), rtol)
+
+
+@on_numpy
+@pytest.mark.parametrize(
+    "kappa", [2, *(pytest.param(k, marks=pytest.mark.exhaustive) for k in (0, 400))]
+)
 def test_angles_are_scored_by_their_distance_round_the_circle(kappa):
     orders = np.arange(1, 200001, 2)
     ratios = special.ive(orders, kappa) / special.ive(0, kappa)
@@ -372,8 +405,6 @@ def test_angles_are_scored_by_their_distance_round_the_circle(kappa):
     assert_allclose(host(d.crps(xs[:, None])).T, list(map(expected, moments)), 1e-8)
     mixture = D.MixtureSameFamily(D.Categorical(p), d)
     assert_allclose(host(mixture.crps(xs)), expected(p @ moments), 1e-8)
-    if kappa == 2:
-        check_grads(lambda m, k, x: D.VonMises(m, k).crps(x), 0.7, 2.0, xs)
 
 
 @on_numpy

@@ -3,12 +3,14 @@
 import functools
 import pickle
 import threading
+import types
 
 import chainer
 import chainer.functions as F
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
 
 import chainprob
 import chainprob.distributions as D
@@ -44,7 +46,7 @@ class Shifted(chainprob.Distribution):
 
     def __init__(self, network):
         self.module, self.lock, self.itself = np, threading.Lock(), [self]
-        self.network = network
+        self.network, self.tables = network, (stats.norm([0, 1]), sparse.eye(2).tocsr())
 
     def log_prob(self, x):
         return -((x - F.sum(self.network(np.ones((1, 2), "f")))) ** 2)
@@ -52,10 +54,10 @@ class Shifted(chainprob.Distribution):
 
 class Box:
     def __init__(self, link):
-        self.layers = {"only": (link,)}
+        self.layers = {"only": (types.SimpleNamespace(link=link),)}
 
     def __call__(self, x):
-        return self.layers["only"][0](x)
+        return self.layers["only"][0].link(x)
 
 
 def linear_model(hold):
@@ -83,6 +85,7 @@ MODELS = {
     "partial": lambda: linear_model(lambda link: functools.partial(link, n_batch_axes=1)),
     "object": lambda: linear_model(Box),
     "sequential": lambda: linear_model(lambda link: chainer.Sequential(link, lambda x: 2 * x)),
+    "recorded": lambda: linear_model(chainprob.jit),
     "flow": flow_model,
     "view of a parameter": lambda: on_parameter(lambda w: D.Normal(F.reshape(w, (2, 1)), 1)),
     "transform": lambda: on_parameter(

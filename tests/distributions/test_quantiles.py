@@ -139,6 +139,7 @@ def test_the_cdf_of_a_one_dimensional_flow_integrates_its_density(more, context)
     )
 
 
+@pytest.mark.exhaustive
 def test_gradients_of_a_one_dimensional_flow():
     flow = L.Flow(D.MultivariateNormal([0.5], [[2.0]]), trained_flow()().transforms)
     x = np.array([[-0.3], [1.2]])
@@ -242,3 +243,16 @@ def test_check_distribution_covers_a_median_and_a_crps_of_the_classs_own():
         with pytest.raises(AssertionError, match=message):
             check_distribution(family(0.5, 1))
     check_distribution(Waiting(leaf([1, 2], "d")))
+
+
+@pytest.mark.exhaustive
+def test_on_a_gpu(gpu):
+    def readings(device):
+        flow, loc = trained_flow(Reflection()).to_device(device), leaf([0.5, 1], "d", device)
+        folded = D.TransformedDistribution(D.Normal(loc, 1), T.Abs())
+        return [flow().cdf([0.5]), *flow().interval(0.5), folded.crps(1)]
+
+    pairs = zip(readings(gpu), readings(chainer.get_device("@numpy")), strict=True)
+    for found, expected in pairs:
+        assert found.xp is gpu.xp
+        assert_allclose(host(found), host(expected))

@@ -23,6 +23,11 @@ _SHARED = type, types.ModuleType, _arrays.Literal, chainer.Optimizer, chainer.Fu
 _MAPPINGS = dict, types.MappingProxyType
 
 
+def _is_recorded(item: Any) -> bool:
+    """A function from ``jit`` is copied as it is pickled, without its recordings."""
+    return type(item).__module__.startswith("chainprob._jit") and hasattr(item, "__wrapped__")
+
+
 def _children(item: Any) -> dict[Any, Any]:
     """What ``item`` refers to. A user's class may keep its network in a closure or a method."""
     if isinstance(item, _SHARED) or type(item).__module__.startswith("chainprob.kernels"):
@@ -31,6 +36,8 @@ def _children(item: Any) -> dict[Any, Any]:
         return dict(item)
     if isinstance(item, list | tuple):
         return dict(enumerate(item))
+    if _is_recorded(item):
+        return dict(enumerate(item.__reduce__()[1]))
     if isinstance(item, types.MethodType):
         return {"self": item.__self__}
     if isinstance(item, functools.partial):
@@ -107,6 +114,8 @@ class _Copier:
             for key, part in parts(other).items():
                 other[key] = part
             return other
+        if _is_recorded(item):
+            return item.__reduce__()[0](*parts().values())
         if isinstance(item, types.MethodType):
             return types.MethodType(item.__func__, parts()["self"])
         if isinstance(item, functools.partial):
@@ -120,7 +129,10 @@ class _Copier:
             for index, content in new.items():
                 cells[index].cell_contents = content
             return other
-        other = object.__new__(kind)
+        try:
+            other = object.__new__(kind)
+        except TypeError:  # it has a base that is written in C
+            other = copy.copy(item)
         vars(other).update(parts(other))
         if isinstance(item, chainer.Link):  # these are constants now, and no longer its state
             vars(other)[Private.PERSISTENT] = set()

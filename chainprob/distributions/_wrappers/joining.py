@@ -99,7 +99,7 @@ def _own_shape(d: Any, name: str, shape: Shape, ndim: int) -> Shape:
     """The axes after the batch. In a sequence model with a batch, the first of them is time."""
     if not isinstance(d, SequenceModel):
         return shape[len(shape) - ndim :]
-    axes = d._axes[name]
+    axes = d._axes[name.partition("[")[0]]
     own = shape[axes.split(shape) :]
     return (1,) * (axes.own + (axes.lag is not None) - len(own)) + own
 
