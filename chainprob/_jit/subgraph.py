@@ -41,6 +41,8 @@ class _Call:
         extras = [
             x.copy() if type(x) is np.ndarray and not x.flags.writeable else x for x in extras
         ]
+        held = getattr(self.function, "parameters", [])  # which the function reaches by itself
+        variables[len(variables) - len(held) :] = held
         with configured(self.config):
             result = self.function(parent, variables, extras)
         outputs, rebuild = template(result, lambda x: isinstance(x, Variable | np.ndarray))
@@ -122,11 +124,16 @@ def in_python(tape: Any, name: str, function: Callable[..., Any], *args: Any) ->
         queues = iter(extras), iter(variables)
         return function(*build([next(queues[flag]) for flag in is_variable]))
 
+    links = template(args, lambda x: isinstance(x, chainer.Link))[0]
+    held = list({id(p): p for link in links for p in link.params(include_uninit=False)}.values())
+    call.parameters = held  # type: ignore[attr-defined]
     extras = [tape.generator(x) for x in leaves if not isinstance(x, Variable)]
     tape.outside.uses_global_state = True
     for x in extras:
         tape.may_update(x)
-    return Subgraph(name, call, extras).result([x for x in leaves if isinstance(x, Variable)])
+    return Subgraph(name, call, extras).result(
+        [x for x in leaves if isinstance(x, Variable)] + held
+    )
 
 
 def _applied(node: Any, inputs: Sequence[Variable]) -> tuple[Any, dict[str, Any]]:

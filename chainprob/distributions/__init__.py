@@ -3,6 +3,7 @@
 # Importing these registers their rules.
 from chainprob.distributions import _domain_transforms, _moved
 from chainprob.distributions._bases.sequence import SequenceModel
+from chainprob.distributions._core.detach import detached
 from chainprob.distributions._core.fused import (
     ElementwiseDistribution,
     fused,
@@ -11,10 +12,11 @@ from chainprob.distributions._core.fused import (
 )
 from chainprob.distributions._core.parameter_set import ParameterSet, describe_violation
 from chainprob.distributions._core.parametric import Parametric, parameter
-from chainprob.distributions._foreign import adopted
+from chainprob.distributions._foreign import adopted, taking_numbers
 from chainprob.distributions._kl import cross_family, gaussian, infinite
-from chainprob.distributions._laws.methods import is_atom, log_interval_prob
+from chainprob.distributions._laws.methods import central_levels, crps, is_atom, log_interval_prob
 from chainprob.distributions._wrappers.base import Wrapper
+from chainprob.distributions._wrappers.joining import concatenate, stack
 from chainprob.distributions.bernoulli import Bernoulli
 from chainprob.distributions.beta import Beta
 from chainprob.distributions.beta_binomial import BetaBinomial

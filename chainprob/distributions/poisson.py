@@ -6,14 +6,18 @@ from chainprob._kl import register_kl
 from chainprob.distributions._bases.counts import Counts, average
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import (
     INF,
     Expr,
     Stream,
+    bessel_ratio,
     deviance,
+    in_float64,
     log_factorial_excess,
     log_gamma_cdf,
     log_gamma_sf,
+    log_i0e,
     ops,
     samplers,
 )
@@ -56,6 +60,14 @@ class Poisson(Counts):
     @fused_property
     def mean(self: Traced) -> Expr:
         return self.lam
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        lam, lean = in_float64(self.lam), 2 * self.cdf(x) - 1
+        log_gap = log_i0e(2 * lam) + ops.log1p(bessel_ratio(2 * lam))  # half the mean gap, over lam
+        usual = (x - lam) * lean + lam * (2 * self._mass_at(ops.floor(x)) - ops.exp(log_gap))
+        at_zero = lam * lam * (1 - lam * (1 - 5 / 6 * lam))
+        return ops.where((x < 1) & (lam < 1e-4), x * lean + at_zero, usual)
 
     @fused_property
     def variance(self: Traced) -> Expr:

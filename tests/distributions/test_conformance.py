@@ -146,7 +146,7 @@ def test_shapes(family, batch_shape, sample_shape):
     for method in family.methods:
         value = call(dist, method, case.data(method))
         lead = () if method in MOMENTS else sample_shape
-        event = dist.event_shape if method in MOMENTS and method != "entropy" else ()
+        event = dist.event_shape if method in (*MOMENTS, "icdf") and method != "entropy" else ()
         assert isinstance(value.array, np.ndarray)
         assert value.shape == lead + batch_shape + event, method
         if value.dtype.kind == "f":

@@ -89,7 +89,7 @@ def test_tails_at_infinity(family):
             assert (host(value) == expected).all(), method
             assert all(g is None or (g == 0).all() for g in slopes(value, *leaves.values())), method
     if "icdf" in family.methods:
-        assert np.isnan(host(dist.icdf([[-0.1], [1.1]]))).all()
+        assert np.isnan(host(dist.icdf([[[-0.1]], [[1.1]]]))).all()
 
 
 @every_family
@@ -104,7 +104,8 @@ def test_nan_data_gives_nan_and_a_zero_upstream_gradient_hides_it(family):
             leaves = case.leaves()
             value = getattr(family.make(**leaves), method)(x)
             assert np.isnan(host(value)[0]).all() == (x is dirty), method
-            found.append(slopes(value, *leaves.values(), upstream=[[0], [1]]))
+            upstream = np.arange(2).reshape(2, *[1] * (value.ndim - 1))
+            found.append(slopes(value, *leaves.values(), upstream=upstream))
         check_equivalent(*found, rtol=1e-12, atol=1e-15, name=method)
 
 

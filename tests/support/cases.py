@@ -66,7 +66,7 @@ class Case:
             dist = family.make(**self.parameters)
             self.x = host(dist.sample(sample_shape, rng))
         self.discrete = dist.domain.discrete
-        self.q = rng.uniform(0.05, 0.95, sample_shape + batch_shape).astype("f").astype("d")
+        self.q = rng.uniform(0.05, 0.95, self.x.shape).astype("f").astype("d")
 
     def data(self, method, dtype=np.float64):
         """A method's argument, or None for a property."""

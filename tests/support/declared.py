@@ -98,6 +98,11 @@ VonMises: log_prob log_tails icdf mean mode variance entropy
 Weibull: log_prob log_tails icdf mean mode stddev entropy
 Wishart: mean mode variance entropy
 ZeroGate: sample_n
+Bernoulli Beta Cauchy Delta Exponential GammaBase GeneralizedPareto Gumbel HalfNormal Independent
+    Laplace LogNormal Logistic Masked Normal Pareto Poisson StudentT TransformedDistribution Uniform
+    Weibull: crps
+Independent Masked: median
+TransformedDistribution: log_interval_prob
 """)
 
 # The registered KL rules, from each class on the left to each on the right. Subclasses share them.

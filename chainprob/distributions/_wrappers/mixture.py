@@ -247,7 +247,10 @@ class MixtureBase(Wrapper):
 
     def _means(self, name: str) -> Variable:
         if any(part.is_circular for part in self._families):
-            raise NotImplementedError(f"a {type(self).__name__} of angles has no {name}")
+            raise NotImplementedError(
+                f"a {type(self).__name__} of angles has no {name}: "
+                "average the sine and cosine of sample(n)"
+            )
         return self._of_each("mean")
 
     @property
@@ -294,7 +297,8 @@ class MixtureBase(Wrapper):
     def icdf(self, x: ArrayLike) -> Variable:
         if self.event_shape:
             raise NotImplementedError(
-                f"{type(self).__name__} has no icdf: many points share one joint cdf"
+                f"{type(self).__name__} has no icdf, since many points share one joint cdf: "
+                "take the quantiles of sample(n)"
             )
         d, q = self._read_data(x, "icdf")
         with d._context() as context:

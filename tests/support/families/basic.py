@@ -15,6 +15,7 @@ class Product:
 
     def __init__(self, parts):
         self.mean, self.var, self.std = parts.mean, parts.var, parts.std
+        self.ppf = parts.ppf
         self.entropy = lambda: parts.entropy().sum()
         self.logpdf = lambda x: parts.logpdf(x).sum()
         self.logcdf, self.cdf = lambda x: parts.logcdf(x).sum(), lambda x: parts.cdf(x).prod()
@@ -55,7 +56,6 @@ ROWS = [
         {"loc": between(-2, 2, event_shape=(3,)), "scale": between(0.5, 2, -1, (3,))},
         lambda loc, scale: Product(stats.norm(loc, scale)),
         expected={"mode": lambda loc, scale: loc},
-        lacks=("icdf",),
         outside=([0, np.inf, 0],),
     ),
 ]
