@@ -100,6 +100,7 @@ class _Binned(Law):
     def __init__(self, d: Discretized, context: Context) -> None:
         super().__init__(d, context, law_of(d._part("base"), context.wide))
         self.has_atoms, self.has_density, self.is_smooth = True, False, True
+        self.moves_together = True
         self.is_exact, self.turn, self.grid = False, None, d._grid(context.coarse)
 
     def _edge(self, x: Variable, after: Any) -> Cut:
@@ -142,6 +143,9 @@ class _Binned(Law):
     def ends(self) -> tuple[Any, Any]:
         low, high = map(self.centre_for, self.base.ends())
         return low, high
+
+    def breaks(self) -> list[Variable]:
+        return list(map(self.variable, self.ends()))
 
     def guess(self, level: Level) -> Any:
         return self.centre_for(self.base.guess(level))

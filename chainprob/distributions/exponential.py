@@ -7,6 +7,7 @@ from chainprob.distributions._bases.scalar import Scalar
 from chainprob.distributions._core import free_laws
 from chainprob.distributions._core.fused import Traced, fused, fused_kl, fused_property
 from chainprob.distributions._core.parametric import parameter
+from chainprob.distributions._core.ranked import fused_crps
 from chainprob.kernels import EULER, Expr, exp_excess, ops, precise_log_ratio
 
 
@@ -57,6 +58,16 @@ class Exponential(Scalar):
     @fused
     def icdf(self: Traced, x: Expr) -> Expr:
         return -ops.log1p(-x) / self.lam
+
+    @fused_crps
+    def crps(self: Traced, x: Expr) -> Expr:
+        return x + (2 * ops.exp(-self.lam * x) - 1.5) / self.lam
+
+    @crps.partials
+    def _(self: Traced, x: Expr) -> dict[str, Expr]:
+        above = ops.exp(-self.lam * x)
+        by_scale = 2 * ops.weighted(above, 1 + self.lam * x) - 1.5
+        return {"x": 1 - 2 * above, "lam": -by_scale / self.lam / self.lam}
 
     @fused_property
     def mean(self: Traced) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
@@ -95,6 +96,8 @@ def _log_by_quadrature(
 class _Leaf(Law):
     """Asks a distribution's public methods."""
 
+    moves_together = True
+
     def __init__(self, part: Any, context: Context, domain: constraints.Constraint) -> None:
         super().__init__(part._widened() if context.dtype == FLOAT64 else part, context)
         self.domain = domain
@@ -110,6 +113,9 @@ class _Leaf(Law):
 
     def tracked(self, atom: Any) -> Variable:
         return self.variable(atom)
+
+    def breaks(self) -> list[Variable]:
+        return list(map(self.variable, bounds_of(self.part.domain)))
 
     def inverse(self, q: Variable) -> Variable | None:
         try:
@@ -168,6 +174,20 @@ class Density(_Leaf):
             return self.part.mode if has_kink else None
         except NotImplementedError:
             return None
+
+    def breaks(self) -> list[Variable]:
+        """A domain holds bare arrays, but the quantiles at its ends move with the parameters."""
+        found = list(map(self.variable, self.ends()))
+        for side, end in enumerate(found):
+            is_finite = abs(end.array) < INF
+            if isinstance(bounds_of(self.domain)[side], int | float) or surely(~is_finite):
+                continue
+            # An infinite end has an infinite slope, which would make second derivatives NaN.
+            own = self.inverse(self.variable(self.xp.where(is_finite, float(side), 0.5)))
+            found[side] = end if own is None else self.moved(own, end.array)
+        with contextlib.suppress(NotImplementedError), chainer.no_backprop_mode():
+            found.append(self.variable(self.array(self.part.mode)))  # the density may have a kink
+        return found
 
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
         return integral(self, integrand, a, b)
@@ -238,6 +258,9 @@ class _Point(_Leaf):
 
     def tracked(self, atom: Any) -> Variable:
         return self.part.value
+
+    def breaks(self) -> list[Variable]:
+        return [self.part.value]
 
     def score(self, x: Variable) -> Score:
         return super().score(self.snapped(x))

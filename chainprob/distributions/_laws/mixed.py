@@ -36,6 +36,7 @@ class Mixed(Law):
         self.has_atoms = any(law.has_atoms for law in laws)
         self.has_density = any(law.has_density for law in laws)
         self.is_exact, self.eps = all(law.is_exact for law in laws), max(law.eps for law in laws)
+        self.moves_together = all(law.moves_together for law in laws)
         densities = [law for law in laws if law.has_density]
         self.is_smooth = len(densities) * (1 + self.is_stacked) < 2 and all(
             law.is_smooth for law in laws
@@ -104,6 +105,12 @@ class Mixed(Law):
         shares = mixtures.responsibilities(self.variable(masses), self.weight, self.given).array
         places = self._each(lambda law: law.tracked(law.snapped(x).array))
         return self.moved(sum_last(self.run(ops.weighted, shares, places), 1), atom)
+
+    def breaks(self) -> list[Variable]:
+        found = [x for law in self.laws for x in law.breaks()]
+        if not self.is_stacked:
+            return found
+        return [each for x in found for each in (F.separate(x, x.ndim - 1) if x.ndim else [x])]
 
     def expect(self, integrand: Integrand, a: Cut | None, b: Cut | None) -> Variable:
         a, b = (cut and self._lifted_cut(cut) for cut in (a, b))
