@@ -21,14 +21,16 @@ from run import FIGURES, show
 Steps = dict[str, Callable[[], Any]]
 
 
-def co2_fits() -> Steps:
-    """Both start from statsmodels' own guess, and search over standard deviations."""
+def co2_fits(on_log_scale: bool) -> Steps:
+    """Both start from statsmodels' own guess. It searches over the standard deviations."""
     x = co2.load_pandas().data["co2"].resample("MS").mean().to_numpy()
     theirs = UnobservedComponents(x, "lltrend", seasonal=12, use_exact_diffuse=True)
     start, mask = np.sqrt(theirs.start_params), ~np.isnan(x)
 
-    def loss(scales: chainer.Variable) -> chainer.Variable:
-        noise, level, slope, season = abs(scales)
+    start, to_scales = (np.log(start), F.exp) if on_log_scale else (start, F.absolute)
+
+    def loss(free: chainer.Variable) -> chainer.Variable:
+        noise, level, slope, season = to_scales(free)
         model = (ts.trend(level, slope) + ts.seasonal(12, season)).model(noise)
         return -model.log_prob(x, mask=mask)
 
@@ -75,7 +77,8 @@ def crf_steps(lengths: np.ndarray | None) -> Steps:
 
 
 CASES = {
-    "CO2 fit, against statsmodels": co2_fits,
+    "CO2 fit in log scales, against statsmodels": lambda: co2_fits(True),
+    "The same, in the scales themselves": lambda: co2_fits(False),
     "CRF, 32 x 50 steps, 20 tags, against crf1d": lambda: crf_steps(None),
     "The same, with lengths from 50 to 19": lambda: crf_steps(50 - np.arange(32)),
 }

@@ -41,7 +41,7 @@ class Actor(chainer.Chain):
         return self(states).sample()
 
     def greedy(self, states) -> chainer.Variable:
-        return self(states).distribution.icdf(0.5)
+        return self(states).median
 
 
 class Critics(chainer.ChainList):

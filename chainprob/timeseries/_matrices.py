@@ -28,8 +28,8 @@ class Matrices:
     stationary: int = 0
 
 
-def _scaled(scale: Variable, pattern: Variable) -> Variable:
-    return times(scale[..., None, None, None] if scale.ndim else scale, pattern)
+def entry(scale: Variable) -> Variable:
+    return scale[..., None, None, None] if scale.ndim else scale
 
 
 def _row(vector: Variable) -> Variable:
@@ -43,7 +43,7 @@ def _column(vector: Variable) -> Variable:
 def trend(constant: Constant, **scales: Variable) -> Matrices:
     """Each state is a random walk, pushed by the next."""
     n, one = len(scales), constant([[1]])
-    noise = [((i, i), _scaled(scale, one)) for i, scale in enumerate(scales.values())]
+    noise = [((i, i), entry(scale)) for i, scale in enumerate(scales.values())]
     return Matrices([((0, 0), constant(np.eye(n) + np.eye(n, k=1)))], noise, [((0, 0), one)], n)
 
 
@@ -51,7 +51,7 @@ def dummy_seasonal(constant: Constant, period: int, scale: Variable) -> Matrices
     """The effects of the last ``period - 1`` steps. The next completes a sum of about 0."""
     transition, one = np.eye(period - 1, k=-1), constant([[1]])
     transition[0] = -1
-    noise = [((0, 0), _scaled(scale, one))]
+    noise = [((0, 0), entry(scale))]
     return Matrices([((0, 0), constant(transition))], noise, [((0, 0), one)], period - 1)
 
 
@@ -63,7 +63,7 @@ def waves(constant: Constant, period: float, harmonics: int, scale: Variable) ->
         angle = 2 * math.pi * (k + 1) / period
         cos, sin = math.cos(angle), math.sin(angle)
         transition[2 * k : 2 * k + 2, 2 * k : 2 * k + 2] = [[cos, sin], [-sin, cos]]
-    noise, reading = _scaled(scale, constant(np.eye(n))), constant([np.arange(n) % 2 == 0])
+    noise, reading = times(entry(scale), constant(np.eye(n))), constant([np.arange(n) % 2 == 0])
     pieces = [[((0, 0), x)] for x in (constant(transition[:n, :n]), noise, reading)]
     return Matrices(pieces[0], pieces[1], pieces[2], n)
 
@@ -107,7 +107,7 @@ def arma(
     reading, shifts = np.append(-polynomial[1:], 1), np.zeros((d + r, d + r))
     shifts[:d, :d], shifts[d:, d:] = np.eye(d, k=-1), np.eye(r, k=1)
     shifts[: min(d, 1), : d + 1] = reading
-    transition, noise = [((0, 0), constant(shifts))], [((d, 0), _scaled(scale, constant([[1]])))]
+    transition, noise = [((0, 0), constant(shifts))], [((d, 0), entry(scale))]
     transition += [((d, d), _column(ar))] if ar.shape[-1] else []
-    noise += [((d + 1, 0), _scaled(scale, _column(ma)))] if ma.shape[-1] else []
+    noise += [((d + 1, 0), times(entry(scale), _column(ma)))] if ma.shape[-1] else []
     return Matrices(transition, noise, [((0, 0), constant([reading]))], d, r)

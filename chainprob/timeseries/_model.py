@@ -103,12 +103,15 @@ class StructuralModel(Distribution):
             C += [((i, n + j), x) for (i, j), x in part.observation]
             initial += [("diffuse", part.diffuse), ("stationary", part.stationary)]
             states[name] = slice(n, n + part.diffuse + part.stationary)
-            n, k = states[name].stop, k + max(j + x.shape[-1] for (_, j), x in part.noise)
+            n, k = (
+                states[name].stop,
+                k + max(j + (x.shape[-1] if x.ndim else 1) for (_, j), x in part.noise),
+            )
         checks, noise = self._validate_args, None
         for name, value in self._noise.items():
             scale = numbers.converted(name, value)
-            scale = scale.reshape(*scale.shape, *[1] * (3 if scale.ndim else 2))
-            noise = GaussianNoise(numbers.final(scale), validate_args=checks)
+            factor = numbers.matrix((1, 1), [((0, 0), _matrices.entry(scale))])
+            noise = GaussianNoise(factor, validate_args=checks)
         model = LinearGaussianSSM(
             [block for block in initial if block[1]],
             numbers.matrix((n, n), A),

@@ -46,13 +46,11 @@ class Numbers:
                 return x
             return kept_where(x, xp.asarray(is_valid), xp.full((), NAN, self.dtype))
 
-    def final(self, x: Variable) -> Any:
-        """What plain numbers made stays plain, so that it is not rounded and follows the data."""
-        return x.array.tolist() if self.is_plain else x
-
     def matrix(self, shape: Shape, pieces: Pieces) -> Any:
         batches = {
             f"part {i} with batch and steps": x.shape[:-2] for i, (_, x) in enumerate(pieces)
         }
         _arrays.broadcast_shape(self.owner, batches)
-        return self.final(kalman.placed(shape, pieces))
+        whole = kalman.placed(shape, pieces)
+        # What plain numbers made stays plain, so that it is not rounded and follows the data.
+        return whole.array.tolist() if self.is_plain else whole

@@ -13,6 +13,7 @@ from chainer import Variable
 from chainprob import _arrays
 from chainprob._arrays import quietly_on
 from chainprob._batch_view import BatchView
+from chainprob._chainer_internals import new_variable
 from chainprob.distributions._state_space.estimate import StateEstimate
 from chainprob.distributions.gaussian_noise import GaussianNoise
 from chainprob.distributions.independent import Independent
@@ -104,7 +105,7 @@ class Start(NamedTuple):
             return cls(Rooted.of(first, n, A), zeros_beside(A, n, n))
         with quietly_on(A.array) as xp:
             is_stationary = xp.zeros(n, bool)
-            identity = Variable(xp.eye(n), requires_grad=False)
+            identity = new_variable(xp.eye(n), False)
         locs = [((0,), zeros_beside(identity, n))]
         spreads = [((0, 0), zeros_beside(identity, n, n))]
         flat, proper, row = [], [], 0
@@ -120,7 +121,7 @@ class Start(NamedTuple):
                 locs.append(((row,), loc))
                 proper.append((row, root))
             elif part == DIFFUSE:
-                flat.append((row, identity[:size, :size]))
+                flat.append((row, new_variable(identity.array[:size, :size], False)))
             else:
                 with quietly_on(is_stationary):
                     is_stationary[row : row + size] = True

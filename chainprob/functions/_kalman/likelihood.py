@@ -63,7 +63,8 @@ class _Likelihood:
 
     def _fit(self, xp: Any, split: Split) -> Any:
         """Find the coefficients' ``mean`` and ``root``, and return their part of the likelihood."""
-        design = -first_axis_last(Means.of_columns(xp, self.shared, self.columns).errors)
+        self.responses = Means.of_columns(xp, self.shared, self.columns)
+        design = -first_axis_last(self.responses.errors)
         errors, unit = self.means.errors[..., None], 1 / split.kept
         whole = xp.broadcast_to(design, errors.shape[:-1] + design.shape[-1:])
         whole = xp.concatenate([whole, errors], axis=-1)
@@ -91,7 +92,7 @@ class _Likelihood:
         common, smooth = reduced(weight, shared.batch), "A" in wanted or "C" in wanted
         runs = [(weight, *self.means.scores(xp, weight, smooth))]
         if split is not None:
-            others = Means.of_columns(xp, shared, xp.matmul(self.columns, self.root))
+            others = self.responses.mixed(xp, self.root, smooth)
             runs.append((common, *others.scores(xp, common, smooth)))
         runs = [(w[..., None, None] * r, w[..., None, None] * e, r, e, z) for w, r, e, z in runs]
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Container, Sequence
 from typing import Any
 
-import numpy as np
-
-from chainprob._arrays import surely
+from chainprob._arrays import broadcast, surely
 from chainprob.functions._kalman import recursions
 from chainprob.functions._sequences._linear import scan_arrays
 from chainprob.kernels import Shape
@@ -35,7 +34,7 @@ class Covariances:
     ) -> None:
         first, *timed = matrices
         self.shapes = [first.shape[:-2], *(x.shape[:-3] for x in timed), seen.shape[:-2]]
-        self.batch = np.broadcast_shapes(*self.shapes)
+        self.batch = broadcast(tuple(self.shapes))
         self.rows, count = rows_of(xp, self.batch, *self.shapes), math.prod(self.batch)
         self.A, self.Q, self.C, self.R = timed = [table(x, 3) for x in timed]
         self.seen, (m, n) = table(seen, 2), self.C.shape[-2:]
@@ -105,7 +104,7 @@ class Means:
     def __init__(self, xp: Any, shared: Covariances, loc: Any, drift: Any, offset: Any, x: Any):
         shapes = [loc.shape[:-1], shared.shapes[1], drift.shape[:-2], shared.shapes[3]]
         shapes += [offset.shape[:-2], x.shape[:-2], shared.shapes[5], shared.batch]
-        self.shared, self.batch = shared, np.broadcast_shapes(*shapes)
+        self.shared, self.batch = shared, broadcast(tuple(shapes))
         self.rows, count = rows_of(xp, self.batch, *shapes), math.prod(self.batch)
         steps, m, n = shared.gain.shape[1:]
         self.cost = steps * (n + m) ** 2
@@ -123,6 +122,23 @@ class Means:
         columns = xp.broadcast_to(columns, shared.batch + columns.shape[-2:])
         drift, nothing = (xp.zeros((1, shared.sizes[size])) for size in "nm")
         return cls(xp, shared, _last_axis_first(columns), drift, nothing, nothing)
+
+    def mixed(self, xp: Any, weights: Any, smooth: bool) -> Means:
+        """For those of some columns, the same of the columns times ``weights``."""
+
+        def mix(found: Any) -> Any:
+            rows = found.reshape(*self.batch, math.prod(found.shape[1:]))
+            axes = range(1, len(self.batch))
+            rows = xp.matmul(weights.swapaxes(-1, -2), rows.transpose(*axes, 0, rows.ndim - 1))
+            rows = rows.transpose(rows.ndim - 2, *(axis - 1 for axis in axes), rows.ndim - 1)
+            return table(rows, 1).reshape(found.shape)
+
+        other = copy.copy(self)
+        other.white, other.filtered = (
+            mix(self.white),
+            mix(self.filtered) if smooth else self.filtered,
+        )
+        return other
 
     @property
     def errors(self) -> Any:

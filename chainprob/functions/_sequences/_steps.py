@@ -10,7 +10,8 @@ import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob._arrays import quietly_on
+from chainprob._arrays import module_of, on_device_of, quietly_on
+from chainprob._chainer_internals import new_variable
 from chainprob.functions._arithmetic import plus
 from chainprob.functions._categorical import Labels, Pick
 from chainprob.functions._node import Node
@@ -137,8 +138,8 @@ def side_by_side(left: Variable, right: Variable) -> Variable:
 
 
 def zeros_beside(like: Variable, *shape: int) -> Variable:
-    with quietly_on(like.array) as xp:
-        return Variable(xp.zeros(shape, like.dtype), requires_grad=False)
+    with on_device_of(array := like.array):
+        return new_variable(module_of(array).zeros(shape, array.dtype), False)
 
 
 def with_value(x: Variable, array: Any) -> Variable:
