@@ -98,6 +98,8 @@ def table(array: Any, ndim: int, dtype: np.dtype = FLOAT64) -> Any:
     """``array`` as a recursion takes it: one axis for the batch, then its last ``ndim`` axes."""
     split = array.ndim - ndim
     array = cast(array, dtype).reshape(math.prod(array.shape[:split]), *array.shape[split:])
+    if type(array) is np.ndarray and array.flags.carray:
+        return array
     if isinstance(array, np.ndarray):
         return np.require(array, requirements=["C", "A", "W"])
     return chainer.backends.cuda.cupy.ascontiguousarray(array)

@@ -18,6 +18,7 @@ from chainprob.functions._kalman.passes import Covariances, Means, first_axis_la
 from chainprob.functions._kalman.regression import Coefficients, rotated, solution, with_data
 from chainprob.functions._kalman.start import Split, split_start
 from chainprob.functions._kalman.system import Form, System, nan_unless_factor, with_time
+from chainprob.functions._linalg._algebra import tril
 from chainprob.functions._node import Node
 from chainprob.functions._sequences._steps import product_to, reduced
 from chainprob.kernels import FLOAT64, cast
@@ -40,7 +41,7 @@ class _Likelihood:
         for name, is_factor in zip(_ROOTS, form.triangular, strict=True):
             given[name] = cast(given[name], FLOAT64)
             if is_factor:
-                given[name] = xp.tril(given[name])
+                given[name] = tril(given[name])
                 faults[name] = nan_unless_factor(xp, given[name])
         loc, root, spread, A, drift, root_Q, C, offset, root_R, x = given.values()
         self.split = split = split_start(xp, root, (A, root_Q, C, root_R), form.diffuse)
@@ -121,7 +122,7 @@ class _Likelihood:
                 value = xp.matmul(matrices[_ENTERS[name]], xp.where(xp.isfinite(root), root, 0))
                 if name == "root" and split is not None:
                     value = self._by_split_root(xp, split, value, [run[0] for run in runs])
-                found[name] = xp.tril(value) if is_factor else value
+                found[name] = tril(value) if is_factor else value
         return [reduced(found[name], shapes[name]) for name in wanted]
 
     def _by_split_root(self, xp: Any, split: Split, by_kept: Any, by_states: list[Any]) -> Any:

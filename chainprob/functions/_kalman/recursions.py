@@ -6,8 +6,8 @@ table, and a parameter's time axis may have one entry for all steps.
 
 With the predicted covariance P and S = C P C' + R, each step has a ``whitener`` W (the inverse of
 the Cholesky factor of S) and a ``gain`` K = P C' W' W, which is stored transposed. A missing entry
-has a row and a column of zeros in W, which makes every other formula skip it. Products with A pass
-over its zeros, as most of a seasonal or an autoregression is.
+has a row and a column of zeros in W, which makes every other formula skip it. From 8 states,
+products with A pass over its zeros, which are most of a seasonal or an autoregression.
 """
 
 from typing import Any
@@ -98,7 +98,7 @@ def covariances(
                 for j in range(n):
                     u[s, i, j] = 0.0
                 for h in range(n):
-                    if rarely(A[a, ta, i, h] != 0):
+                    if rarely((n < 8) | (A[a, ta, i, h] != 0)):
                         for j in range(n):
                             u[s, i, j] += A[a, ta, i, h] * filtered[s, t, h, j]
             for i, j in grid(n, n):
@@ -107,7 +107,7 @@ def covariances(
                 for j in range(n):
                     ahead[s, t + 1, i, j] = Q[rows[s, 2], tq, i, j]
                 for h in range(n):
-                    if rarely(A[a, ta, i, h] != 0):
+                    if rarely((n < 8) | (A[a, ta, i, h] != 0)):
                         for j in range(n):
                             ahead[s, t + 1, i, j] += A[a, ta, i, h] * v[s, h, j]
 
@@ -275,13 +275,13 @@ def curvatures(
                 v[s, i, j] = 0.0
                 later[s, i, j] = 0.0
             for i, h in grid(n, n):
-                if rarely(A[a, ta, h, i] != 0):
+                if rarely((n < 8) | (A[a, ta, h, i] != 0)):
                     for j in range(n):
                         v[s, i, j] += A[a, ta, h, i] * info[s, h, j]
             for i, j in grid(n, n):
                 u[s, j, i] = v[s, i, j]
             for i, h in grid(n, n):
-                if rarely(A[a, ta, h, i] != 0):
+                if rarely((n < 8) | (A[a, ta, h, i] != 0)):
                     for j in range(n):
                         later[s, i, j] += A[a, ta, h, i] * u[s, h, j]
             if by_A.shape[1] > 0:

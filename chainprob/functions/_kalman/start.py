@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainprob._arrays import surely
+from chainprob._arrays import broadcast, surely
 from chainprob.kernels.recursions import INF, grid, rarely, recursion, rows_of, sqrt, table, where
 
 # Up to this ratio of variances the filter takes a whole column, and loses at most four digits.
@@ -99,7 +99,7 @@ class Split(NamedTuple):
 def split_start(xp: Any, root: Any, timed: tuple[Any, ...], diffuse: int) -> Split | None:
     """None if the filter can take it all. ``timed`` has A, root_Q, C and root_R."""
     shapes = [root.shape[:-2], *(x.shape[:-3] for x in timed)]
-    batch, (n, q), m = np.broadcast_shapes(*shapes), root.shape[-2:], timed[2].shape[-2]
+    batch, (n, q), m = broadcast(tuple(shapes)), root.shape[-2:], timed[2].shape[-2]
     count, width = math.prod(batch), q + timed[1].shape[-1]
     is_flat, kept = (xp.arange(q) < diffuse).astype(np.float64), xp.zeros((count, q))
     given = rows_of(xp, batch, *shapes), table(root, 2), *(table(x, 3) for x in timed), is_flat

@@ -10,7 +10,7 @@ import chainer.functions as F
 import numpy as np
 from chainer import Variable
 
-from chainprob._arrays import module_of, on_device_of, quietly_on
+from chainprob._arrays import broadcast, module_of, on_device_of, quietly_on
 from chainprob._chainer_internals import new_variable
 from chainprob.functions._arithmetic import plus
 from chainprob.functions._categorical import Labels, Pick
@@ -35,7 +35,7 @@ def product_to(xp: Any, a: Any, b: Any, shape: Shape) -> Any:
     Summed axes join the product's own sum, so the gradient of a shared matrix needs no matrix for
     each sequence or step.
     """
-    full, own = np.broadcast_shapes(a.shape[:-2], b.shape[:-2], shape[:-2]), shape[-2:]
+    full, own = broadcast((a.shape[:-2], b.shape[:-2], shape[:-2])), shape[-2:]
     target = (1,) * (len(full) + 2 - len(shape)) + shape[:-2]
     batch, most = list(full), max(a.size, b.size)
     inner: list[int] = []
@@ -47,8 +47,8 @@ def product_to(xp: Any, a: Any, b: Any, shape: Shape) -> Any:
     depth = math.prod(full[axis] for axis in inner) * a.shape[-1]
 
     def stacked(x: Any) -> Any:
-        x = xp.broadcast_to(x, full + x.shape[-2:]).transpose(*kept, *inner[::-1], -2, -1)
-        return x.reshape(*batch, depth, x.shape[-1])
+        x = x if x.shape[:-2] == full else xp.broadcast_to(x, full + x.shape[-2:])
+        return x.transpose(*kept, *inner[::-1], -2, -1).reshape(*batch, depth, x.shape[-1])
 
     a, b = stacked(a.swapaxes(-1, -2)).swapaxes(-1, -2), stacked(b)
     return reduced(a * b if depth == 1 else xp.matmul(a, b), shape)

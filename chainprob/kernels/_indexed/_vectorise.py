@@ -16,7 +16,7 @@ from chainprob.kernels._indexed import _rows
 from chainprob.kernels._trace import expr as e
 from chainprob.kernels._trace.program import Program
 
-_LENGTHS = range(8, 65)
+_LENGTHS = range(4, 65)
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
