@@ -41,6 +41,7 @@ class Outside:
         """What a node may write to: arrays, and the places of persistent ones."""
         self._first: dict[int, Any] = {}
         self._attributes: list[tuple[dict[str, Any], str, Any]] = []
+        self._made: dict[int, chainer.Link] = {}
         self._sources: dict[Any, bytes] = {}
         self._disturbed: set[Any] = set()
         self._indices: dict[int, int] = {}
@@ -89,6 +90,10 @@ class Outside:
 
     def note_attribute(self, link: chainer.Link, name: str) -> None:
         own = vars(link)
+        if not own:  # It is being made, so there is nothing to put back.
+            self._made[id(link)] = link
+        if id(link) in self._made:
+            return
         self._attributes.append((own, name, own.get(name, _ABSENT)))
 
     def rewind(self) -> None:

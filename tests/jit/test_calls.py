@@ -371,3 +371,11 @@ def test_threaded_steps_in_a_forked_child():
 def test_no_params_have_no_gradients():
     value, gradients = chainprob.jit_value_and_grad(lambda _, x: F.sum(x))([], np.ones(3))
     assert (value, gradients) == (3, [])
+
+
+def test_a_sequential_may_be_put_together_inside():
+    linear, x = chainer.links.Linear(2, 2), np.ones((1, 2), np.float32)
+    recorded = chainprob.jit(lambda x: chainer.Sequential(linear, F.tanh)(x))
+    for _ in range(2):
+        check_equivalent(recorded(x), F.tanh(linear(x)))
+        linear.W.array += 1
