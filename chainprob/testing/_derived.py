@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import chainer
@@ -13,12 +14,15 @@ from chainer.backends import cuda
 
 from chainprob._distribution import Distribution, median_of
 
+Smoothness = Callable[[Callable[[Any], Variable], str], bool]
+"""Whether a reading of the distribution is smooth in the leaf of that name."""
+
 
 def _host(value: Any) -> np.ndarray:
     return np.asarray(cuda.to_cpu(chainer.as_array(value)), np.float64)
 
 
-def check_derived(dist: Any, leaves: dict[str, Variable], x: Any) -> None:
+def check_derived(dist: Any, leaves: dict[str, Variable], x: Any, is_smooth: Smoothness) -> None:
     """``dist`` is built on ``leaves``, and ``x`` holds its draws along the first axis."""
     if not isinstance(dist, Distribution):
         return
@@ -27,7 +31,7 @@ def check_derived(dist: Any, leaves: dict[str, Variable], x: Any) -> None:
         if not dist.is_circular:
             _check_median(dist, _host(x))
         if not dist.event_shape and type(dist).crps is not Distribution.crps:
-            _check_crps(dist, leaves, x[:2] + 0.125)
+            _check_crps(dist, leaves, x[:2] + 0.125, is_smooth)
     except NotImplementedError:
         pass
 
@@ -47,7 +51,9 @@ def _check_median(dist: Distribution, draws: np.ndarray) -> None:
             raise AssertionError(f"a share of {most:.3g} of the samples lies {side} its median")
 
 
-def _check_crps(dist: Distribution, leaves: dict[str, Variable], x: Any) -> None:
+def _check_crps(
+    dist: Distribution, leaves: dict[str, Variable], x: Any, is_smooth: Smoothness
+) -> None:
     """A subclass may mean something else by the name, which shows in its arguments or shape."""
     method = dist.crps
     if not inspect.ismethod(method):
@@ -62,8 +68,10 @@ def _check_crps(dist: Distribution, leaves: dict[str, Variable], x: Any) -> None
             return
         found = [[y, *chainer.grad([F.sum(y)], list(leaves.values()))] for y in (own, integral)]
     names = ["crps", *(f"gradient of crps by {name}" for name in leaves)]
-    for name, *pair in zip(names, *found, strict=True):
+    for name, leaf, *pair in zip(names, [None, *leaves], *found, strict=True):
         stated, expected = (0 if value is None else _host(value) for value in pair)
         size = np.max(abs(np.nan_to_num(_host(integral), posinf=0)), initial=0)
-        if not np.all(np.isclose(stated, expected, 1e-3, 1e-4 * size) | np.isnan(expected)):
+        agree = np.all(np.isclose(stated, expected, 1e-3, 1e-4 * size) | np.isnan(expected))
+        # Where atoms coincide there is a kink, and each side may take its own slope.
+        if not agree and (leaf is None or is_smooth(lambda d: d.crps(x), leaf)):
             raise AssertionError(f"the {name} is {stated}, but its cdf gives {expected}")

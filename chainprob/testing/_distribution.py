@@ -71,7 +71,12 @@ def check_distribution(
             _check_gradients(leaves, rebuild, x, order)
             _check_pathwise(leaves, rebuild, samples, rng)
             with chainer.force_backprop_mode():
-                check_derived(rebuild(leaves), leaves, x)
+                check_derived(
+                    rebuild(leaves),
+                    leaves,
+                    x,
+                    lambda read, name: _is_smooth(lambda v: read(rebuild(v)), leaves, name),
+                )
     except AssertionError as error:
         raise AssertionError(f"{type(dist).__name__}: {error}") from None
 

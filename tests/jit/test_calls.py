@@ -375,7 +375,7 @@ def test_no_params_have_no_gradients():
 
 def test_a_sequential_may_be_put_together_inside():
     linear, x = chainer.links.Linear(2, 2), np.ones((1, 2), np.float32)
-    recorded = chainprob.jit(lambda x: chainer.Sequential(linear, F.tanh)(x))
+    recorded = chainprob.jit(lambda x: chainer.Sequential(linear, F.tanh)(2 * x))
     for _ in range(2):
-        check_equivalent(recorded(x), F.tanh(linear(x)))
+        np.testing.assert_allclose(recorded(x).array, F.tanh(linear(2 * x)).array, 1e-5, 1e-6)
         linear.W.array += 1

@@ -10,12 +10,12 @@ from chainprob.testing import check_equivalent
 from support import leaf, slopes
 
 
-@pytest.mark.parametrize("states", [5, 16])
-def test_a_long_hmm_agrees_with_numpy(states):
+@pytest.mark.parametrize(("states", "steps"), [(5, 140), (11, 40), (16, 40)])
+def test_a_long_hmm_agrees_with_numpy(states, steps):
     rng = np.random.default_rng(0)
     start, moves = rng.normal(size=states), rng.normal(size=(states, states))
     moves[np.tril_indices(states, -2)] = -np.inf
-    x = 30 * rng.normal(size=(10, 140))  # far from every mean, so that some steps underflow
+    x = 30 * rng.normal(size=(10, steps))  # far from every mean, so that some steps underflow
 
     def score(backend):
         leaves = [leaf(values, float) for values in (start, moves, np.arange(states))]

@@ -29,7 +29,7 @@ def _shares(
     effect: Any,
     reach: Any,
 ) -> None:
-    """Compare what each column of the two roots does to the outputs within n steps.
+    """Compare what each column of the two roots does to the outputs in the first steps.
 
     So the result does not depend on the units of any state or output.
     """
@@ -48,12 +48,12 @@ def _shares(
             moved[s, 0, i, q + j] = root_Q[rows[s, 2], 0, i, j]
     hidden = 0.0
     for t in range(n + A.shape[1]):
-        # A transition that varies may bring a column to light much later.
-        if rarely((t < n) | (hidden > 0)):
+        # A lag may take n steps to come to light, and longer under a transition that varies.
+        if rarely((t < min(n, 8)) | (hidden > 0)):
             hidden = 0.0
             for j in range(width):
                 before = sum(effect[s, i, j] for i in range(m))
-                hidden += where((j < q) & (before == 0), 1.0, 0.0)
+                hidden += where(((j < q) | (t + 1 < n)) & (before == 0), 1.0, 0.0)
                 for i in range(m):
                     size = sum(
                         reach[s, i, h] * moved[s, 0, h, j] * moved[s, 0, h, j] for h in range(n)
@@ -104,7 +104,7 @@ def split_start(xp: Any, root: Any, timed: tuple[Any, ...], diffuse: int) -> Spl
     is_flat, kept = (xp.arange(q) < diffuse).astype(np.float64), xp.zeros((count, q))
     given = rows_of(xp, batch, *shapes), table(root, 2), *(table(x, 3) for x in timed), is_flat
     scratch = xp.zeros((count, 2, n, width)), xp.zeros((count, m, width)), xp.zeros((count, m, n))
-    _shares(count, n**3 * width, *given, kept, *scratch)
+    _shares(count, 8 * n * n * width, *given, kept, *scratch)
     if not diffuse and surely(kept == 1):
         return None
     kept = kept.reshape(*batch, q)
