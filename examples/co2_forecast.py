@@ -22,11 +22,10 @@ def model(log_scales) -> ts.StructuralModel:
     return (ts.trend(level, slope) + ts.seasonal(12, season)).model(noise)
 
 
-def draw_band(axes, years: np.ndarray, belief, widths=(1.96,), **style) -> None:
-    mean, stddev = to_host(belief.mean)[:, 0], to_host(belief.stddev)[:, 0]
-    (line,) = axes.plot(years, mean, linewidth=1, **style)
-    for width in widths:
-        low, high = mean - width * stddev, mean + width * stddev
+def draw_band(axes, years: np.ndarray, belief, levels=(0.95,), **style) -> None:
+    (line,) = axes.plot(years, to_host(belief.mean)[:, 0], linewidth=1, **style)
+    for level in levels:
+        low, high = (to_host(end)[:, 0] for end in belief.interval(level))
         axes.fill_between(years, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
@@ -65,7 +64,7 @@ def main() -> None:
     top = axes["forecast"]
     top.plot(years[-3 * AHEAD : -AHEAD], past[-2 * AHEAD :], "k.", markersize=3, label="fitted")
     top.plot(years[-AHEAD:], series.iloc[-AHEAD:], "C3.", markersize=3, label="held out")
-    draw_band(top, years[-AHEAD:], future, (0.67, 1.96), label="forecast, 50% and 95% bands")
+    draw_band(top, years[-AHEAD:], future, (0.5, 0.95), label="forecast, 50% and 95% bands")
     top.set(ylabel="CO$_2$ (ppm)")
     top.legend(fontsize="small")
     for name, span in ("trend", slice(None)), ("seasonal", slice(-AHEAD, None)):

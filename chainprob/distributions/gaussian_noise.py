@@ -10,6 +10,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, quietly_on
 from chainprob._random import Noise
 from chainprob.distributions._bases.multivariate import real_matrix, real_vector
+from chainprob.distributions._bases.normal_entries import NormalEntries
 from chainprob.distributions._core.parametric import Parametric, parameter
 from chainprob.distributions.multivariate_normal import MultivariateNormal
 from chainprob.functions import algebra as la
@@ -36,7 +37,7 @@ def _deviation(variance: Expr) -> Expr:
     return ops.where(variance == 0, 0, ops.sqrt(variance))
 
 
-class GaussianNoise(Parametric):
+class GaussianNoise(NormalEntries, Parametric):
     r"""A linear map of standard normal noise, for :class:`LinearGaussianSSM`.
 
     .. math:: x = \mu + G \varepsilon, \qquad \varepsilon \sim \mathcal{N}(0, I)

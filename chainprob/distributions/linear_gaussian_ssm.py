@@ -9,6 +9,7 @@ from chainer import Variable
 from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike, quietly_on
 from chainprob._random import Noise
+from chainprob.distributions._bases.normal_entries import NormalEntries
 from chainprob.distributions._bases.observations import Observations
 from chainprob.distributions._bases.sequence import Axes, SequenceModel
 from chainprob.distributions._core.digits import widened, would_lose_digits
@@ -38,7 +39,7 @@ _UNSTABLE = (
 )
 
 
-class LinearGaussianSSM(SequenceModel):
+class LinearGaussianSSM(NormalEntries, SequenceModel):
     r"""Sequences of vectors that observe a linear Gaussian process through noise.
 
     .. math:: z_t = A_t z_{t-1} + w_t, \qquad x_t = C_t z_t + v_t

@@ -16,6 +16,7 @@ from chainprob.distributions._bases.multivariate import (
     real_matrix,
     real_vector,
 )
+from chainprob.distributions._bases.normal_entries import NormalEntries
 from chainprob.distributions._core.parametric import parameter
 from chainprob.functions import LowRankMVNLogProb, Woodbury, factor_of_sum, in_float64
 from chainprob.functions import algebra as la
@@ -27,7 +28,7 @@ def _add_diagonal_noise(signal: Expr, variance: Expr, noise: Expr) -> Expr:
     return signal + ops.sqrt(variance) * noise
 
 
-class LowRankMultivariateNormal(Centred):
+class LowRankMultivariateNormal(NormalEntries, Centred):
     r"""The multivariate normal with covariance :math:`\Sigma = W W^\top + \mathrm{diag}(D)`.
 
     .. math:: p(x) = \frac{1}{\sqrt{\det(2\pi\Sigma)}}

@@ -11,6 +11,7 @@ from chainprob import _arrays, constraints
 from chainprob._arrays import ArrayLike
 from chainprob._random import Noise
 from chainprob.distributions._bases.multivariate import Centred, CheckedParameters, real_vector
+from chainprob.distributions._bases.normal_entries import NormalEntries
 from chainprob.distributions._core.digits import would_lose_digits
 from chainprob.distributions._core.parametric import one_of, parameter
 from chainprob.functions import (
@@ -31,7 +32,7 @@ _ENTROPY_TERMS = (
 )
 
 
-class MultivariateNormal(Centred):
+class MultivariateNormal(NormalEntries, Centred):
     r"""The multivariate normal distribution.
 
     .. math:: p(x) = \frac{1}{\sqrt{\det(2\pi\Sigma)}}

@@ -149,12 +149,16 @@ class StructuralModel(Distribution):
     sample_posterior = _delegated("sample_posterior")
     batch_shape, event_shape = _delegated("batch_shape"), _delegated("event_shape")
     mean, mode = _delegated("mean"), _delegated("mode")
+    crps, median = _delegated("crps"), _delegated("median")
     variance, entropy = _delegated("variance"), _delegated("entropy")
 
     @property
     def params(self) -> dict[str, Variable]:
         given = self._given().items()
         return {name: value for name, value in given if not isinstance(value, Literal)}
+
+    def interval(self, level: ArrayLike) -> tuple[Variable, Variable]:
+        return self.state_space.interval(level)
 
     def sample_n(self, n: int, rng: Any = None) -> Variable:
         return self.state_space.sample_n(n, rng)

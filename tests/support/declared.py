@@ -91,6 +91,7 @@ MultivariateNormal: log_prob variance covariance entropy d marginal condition
 MultivariateStudentT: log_prob mean mode variance covariance entropy
 NegativeBinomial: log_prob log_tails mean mode variance stddev entropy from_mean_dispersion
 Normal: log_prob tails log_tails icdf mean mode variance stddev entropy
+NormalEntries: median interval crps
 OneHotCategorical: log_prob mode entropy enumerate_support
 OverCorrelations: mode dim
 Parametric: sample_n sample

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from statsmodels.tsa.statespace.tools import constrain_stationary_univariate
 
 import chainprob
@@ -187,3 +188,17 @@ def test_a_prior_on_stationary_coefficients_is_recorded():
     prior = D.TransformedDistribution(D.Independent(D.Normal(np.zeros(3), 1), 1), StationaryAR())
     y, log_prob = prior.sample_and_log_prob(4, np.random.default_rng(0))
     check_equivalent(chainprob.jit(prior.log_prob)(y.array), log_prob, 1e-9)
+
+
+def test_forecasts_have_intervals_and_scores_entry_by_entry():
+    model = ts.level(np.float64(1)).model(2)
+    future, outcome = model.forecast(X, 3), X[-3:]
+    mean, stddev = host(future.mean), host(future.stddev)
+    check_equivalent(future.interval(0.9), stats.norm(mean, stddev).interval(0.9), 1e-12)
+    z = (outcome - mean) / stddev
+    each = stddev * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
+    check_equivalent((future.median, future.crps(outcome)), (mean, each.sum()), 1e-12)
+    assert [end.item() for end in model.predict(X)[0].interval(0.5)] == [-np.inf, np.inf]
+    joint = D.MultivariateNormal(mean[:2, 0], [[4, 1], [1, 9]])
+    check_equivalent(joint.interval(0.9), stats.norm(mean[:2, 0], [2, 3]).interval(0.9), 1e-12)
+    check_grads(lambda s: ts.level(s).model(2).forecast(X, 3).crps(outcome), np.array(1.0))
