@@ -89,7 +89,7 @@ PLOTS: dict[str, tuple] = {
     "Exponential": (between(0, 4), "0.5", "2"),
     "FisherSnedecor": (between(0, 4), "5, 2", "20, 20"),
     "Gamma": (between(0, 10), "1, 2", "2, 1", "9, 0.5"),
-    "GaussianNoise": (cloud(), "[[1, 0], [-1, 0.5]], [3, 0]", "[[1], [2]]"),
+    "GaussianNoise": (cloud(), "[[1, 0], [-1, 0.5]], [3, 0]", "[[1, 0.2, 0], [2, 0, 0.3]]"),
     "GaussianCopula": (cloud(), "[Gamma(2, 1), Beta(2, 2)], [[1, 0], [0.96, 0.28]]"),
     "GaussianRandomWalk": (path, "1, 100", "0.3, 100"),
     "GeneralizedExtremeValue": (between(-3, 5), "0, 1, -0.5", "0, 1, 0", "0, 1, 0.5"),

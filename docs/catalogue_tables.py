@@ -44,6 +44,7 @@ def example(cls: type) -> Any:
         return None
     arguments = inspect.signature(cls).parameters
     chosen = {D.Normal: ["scale"], D.TanhNormal: ["scale"], D.Uniform: ["low", "high"]}
+    chosen[D.Poisson] = ["lam"]
     names = [n for n, a in arguments.items() if a.default is a.empty or n in chosen.get(cls, ["p"])]
     return cls(**dict.fromkeys(names, 1), validate_args=False)
 

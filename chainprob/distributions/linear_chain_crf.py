@@ -51,8 +51,8 @@ def _excess(log_weight: Expr, log_p: Expr, log_q: Expr) -> Expr:
 class LinearChainCRF(Parametric):
     r"""Sequences of tags, with a score for each tag and for each pair of neighbours.
 
-    .. math:: p(x) = \frac{1}{Z} \exp\Big(\sum_{t=0}^{T-1} U_{t x_t}
-        + \sum_{t=1}^{T-1} A_{x_{t-1} x_t}\Big)
+    .. math:: p(x) = \frac{1}{Z} \exp\left(\sum_{t=0}^{T-1} U_{t x_t}
+        + \sum_{t=1}^{T-1} A_{x_{t-1} x_t}\right)
 
     A score of ``-inf`` forbids a tag or a transition. Draws and the mode are int64, with -1 after
     each sequence's length. Whatever scores or data hold there is ignored, NaN included.
