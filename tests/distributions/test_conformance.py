@@ -14,7 +14,7 @@ from support import host, slopes
 from support.cases import Case, call, every_backend, every_family, example, families
 from support.declared import has_kl_rule
 from support.families import FAMILIES
-from support.grid import KINDS, always_quick
+from support.grid import KINDS, always_quick, quick_once_a_class
 from support.rows import MOMENTS
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-10}
@@ -32,7 +32,8 @@ def methods_to_run(family, device, *hardest):
 
 
 def is_quick_value(family, dtype, device):
-    return family.name in KINDS or device == "numpy" or (device, dtype) == ("compiled", "float64")
+    pairs = ("numpy", "float32"), ("compiled", "float64")
+    return family.name in KINDS or (device, dtype) in pairs
 
 
 @every_family
@@ -62,7 +63,7 @@ def test_missing_methods_say_so(family):
 
 
 @every_family
-@always_quick
+@quick_once_a_class
 def test_samples_and_gradients_of_one_member(family):
     check_distribution(example(family), samples=4000)
 

@@ -8,7 +8,7 @@ from chainprob.testing import check_equivalent
 
 from support import host, slopes
 from support.cases import Case, call, every_family
-from support.grid import always_quick
+from support.grid import always_quick, quick_once_a_class
 from support.rows import MOMENTS
 
 
@@ -75,7 +75,7 @@ def test_outside_the_support(family):
 
 
 @every_family
-@always_quick
+@quick_once_a_class
 def test_tails_at_infinity(family):
     if "cdf" in family.lacks:
         return

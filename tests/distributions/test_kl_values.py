@@ -26,9 +26,9 @@ def declared():
         has_to_match = any(isinstance(d, ALIKE_ONLY) for d in (p, q))
         comparable = not has_to_match or p_row.make is q_row.make
         if is_infinite or (has_kl_rule(type(p), type(q)) and comparable):
-            # test_declared.py has the infinite pairs, and one pair of rows reaches a rule.
-            is_quick = not is_infinite and ((type(p), type(q)) not in seen or p_row is q_row)
-            seen.add((type(p), type(q)))
+            # test_declared.py has the list of pairs, so one rule of each class will do here.
+            is_quick = not is_infinite and type(p) not in seen
+            seen |= {type(p)} if is_quick else set()
             marks = [] if is_quick else [pytest.mark.exhaustive]
             yield pytest.param(p_row, q_row, id=f"{p_row.name}, {q_row.name}", marks=marks)
 

@@ -177,9 +177,8 @@ def test_quantiles_invert_both_tails(row, dtype):
     np.testing.assert_allclose(host(dist.cdf(dist.icdf(q))), q, 10 * tolerance)
 
 
-@pytest.mark.parametrize(
-    "dtype", [pytest.param("float64", marks=pytest.mark.exhaustive), "float32"]
-)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.quick(when=lambda row, dtype: dtype == "float32" and row in ROWS[::3])
 @rows([row for row in ROWS if row.onto not in (REAL, vector)])
 def test_draws_follow_the_density_and_score_finite(row, dtype):
     dist, _ = pulled_back(row, dtype)

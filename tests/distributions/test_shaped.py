@@ -238,6 +238,7 @@ def test_a_wrapper_integrates_across_the_peak_of_a_triangle():
 
 
 @given(st.lists(st.sampled_from([0, 1, 1.01, 2, 3]), min_size=3, max_size=3), st.integers(-2, 8))
+@pytest.mark.exhaustive
 def test_kl_between_triangles_that_share_corners(corners, peak):
     mine, theirs = sorted(corners), [min(peak / 2, 0), peak / 2, max(peak / 2, 3)]
     assume(mine[0] < mine[2])

@@ -132,7 +132,7 @@ def grid():
     for case in CASES:
         for reading in READINGS:
             if (case, reading) != ("unfinished", "draw"):
-                is_quick = reading == "log_prob" or (case, reading) == ("mixed", "smooth")
+                is_quick = reading == "log_prob"
                 yield pytest.param(case, reading, marks=[pytest.mark.exhaustive] * (not is_quick))
 
 

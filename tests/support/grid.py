@@ -9,12 +9,18 @@ import inspect
 
 import pytest
 
+from support.families import FAMILIES
 from support.rows import Family
 
 # A density, a count, a row of classes and a matrix.
 KINDS = ("Normal-scale", "Bernoulli-logit", "Categorical-logit", "MultivariateNormal-scale_tril")
 
 always_quick = pytest.mark.quick(when=lambda: True)
+
+
+_FIRST_ROWS = {row.name.split("-")[0]: row.name for row in reversed(FAMILIES)}.values()
+# Of a family's parametrisations, only the first.
+quick_once_a_class = pytest.mark.quick(when=lambda family: family.name in _FIRST_ROWS)
 
 
 def is_quick(item):
