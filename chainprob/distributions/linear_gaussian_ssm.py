@@ -343,10 +343,13 @@ class LinearGaussianSSM(NormalEntries, SequenceModel):
         return self.mean
 
     def _outputs_alone(self, method: str) -> kalman.Moments:
-        """Each observation, given none."""
-        nothing = zeros_beside(self.transition_matrix, *self.event_shape)
+        """Each observation, given none. Only its spread has gradients."""
+        system, form = self._system(method)
+        means = {name: getattr(system, name).array for name in ("loc", "drift", "offset")}
+        system = system._replace(**{k: Variable(v, requires_grad=False) for k, v in means.items()})
+        nothing = zeros_beside(system.A, *self.event_shape)
         with quietly_on(nothing.array):
-            return kalman.Filter(*self._system(method), nothing, nothing.array != 0).outputs()
+            return kalman.Filter(system, form, nothing, nothing.array != 0).outputs()
 
     @property
     def variance(self) -> Variable:

@@ -35,7 +35,7 @@ def chainers():
 
 
 def components():
-    return (timeseries.level(variable(0.5)[0]) + timeseries.seasonal(2, 0)).model(1)
+    return (timeseries.level(0.5) + timeseries.seasonal(2, 0)).model(1)
 
 
 def pushed(*transforms, size=3):
@@ -101,7 +101,7 @@ DISTRIBUTIONS = {
         [[0, 1], [2, 3], [0, 1]], variable(0, 1, 2), event_ndim=1
     ),
     "blocks of states": lambda: D.LinearGaussianSSM(
-        ["stationary", D.GaussianNoise(variable(2)[:, None])],
+        ["stationary", D.GaussianNoise(variable([2]))],
         [[0.5, 0], [0, 1]],
         D.GaussianNoise([[1], [0]]),
         [[1, 1]],
